@@ -1,0 +1,1 @@
+"""Wire formats. Everything here turns bytes into bytes, with no I/O."""

@@ -1,0 +1,23 @@
+"""OpenAI, and the services that differ from it only in their defaults."""
+
+from providers.base import Site
+
+
+class OpenAI(Site):
+    hosted = True
+    default_url = "https://api.openai.com/v1"
+
+
+class DeepSeek(Site):
+    hosted = True
+    default_url = "https://api.deepseek.com/v1"
+    cache_ttl = 4 * 3600
+
+
+class OpenRouter(Site):
+    hosted = True
+    default_url = "https://openrouter.ai/api/v1"
+    cache_ttl = 600
+
+    def base_path(self, path: str) -> str:
+        return super().base_path(path or ("/api" if self.origin.endswith("openrouter.ai") else ""))
