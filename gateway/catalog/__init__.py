@@ -1,0 +1,1 @@
+"""Providers, models and tenants: their schema, their loading, and the compiled snapshot that requests read."""

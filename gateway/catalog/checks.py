@@ -1,0 +1,99 @@
+"""What only the whole catalog can show: duplicates, dangling names, and budgets that could not be kept."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from gateway.catalog import schema
+from gateway.catalog.patterns import Patterns, is_pattern
+from gateway.catalog.prices import Price, listed_price
+from gateway.catalog.problems import CatalogError, Location, Problem
+from gateway.catalog.values import nearest
+from providers.registry import TYPES
+
+
+def check(catalog: schema.Catalog, price_list: Mapping[str, Price]) -> None:
+    problems = [*_providers(catalog), *_models(catalog), *_tenants(catalog)] or [*_prices(catalog, price_list)]
+    if problems:
+        raise CatalogError(problems)
+
+
+def _repeats(named: Iterable[tuple[Location, str]], message: str) -> Iterator[Problem]:
+    seen = set()
+    for location, name in named:
+        if name in seen:
+            yield Problem(location, message.format(name=name))
+        seen.add(name)
+
+
+def _providers(catalog: schema.Catalog) -> Iterator[Problem]:
+    names = ((("providers", i, "name"), provider.name) for i, provider in enumerate(catalog.providers))
+    yield from _repeats(names, "another provider is named '{name}'")
+    for i, provider in enumerate(catalog.providers):
+        located = [(("providers", i, "endpoints", j), endpoint) for j, endpoint in enumerate(provider.endpoints)]
+        yield from _repeats((((*at, "name"), one.name) for at, one in located), "another endpoint is named '{name}'")
+        for at, endpoint in located:
+            if not (endpoint.url or TYPES[provider.type].default_url):
+                yield Problem((*at, "url"), f"is required for the type {provider.type}")
+            keys = (((*at, "api_keys", k), key.key) for k, key in enumerate(endpoint.api_keys))
+            yield from _repeats(keys, "this key is in the pool twice")
+
+
+def _models(catalog: schema.Catalog) -> Iterator[Problem]:
+    providers = [provider.name for provider in catalog.providers]
+    names: list[tuple[Location, str]] = []
+    for i, model in enumerate(catalog.models):
+        names.append((("models", i, "name"), model.name))
+        names += ((("models", i, "aliases", j), alias) for j, alias in enumerate(model.aliases))
+        if model.aliases and any(map(is_pattern, (model.name, *model.aliases))):
+            yield Problem(("models", i, "aliases"), "a pattern can neither have an alias nor be one")
+        for j, target in enumerate(model.targets):
+            if target.provider not in providers:
+                message = f"no provider is named '{target.provider}'; {nearest(target.provider, providers)}"
+                yield Problem(("models", i, "targets", j, "provider"), message)
+    yield from _repeats(names, "another model or alias is named '{name}'")
+
+
+def _tenants(catalog: schema.Catalog) -> Iterator[Problem]:
+    tenants = list(enumerate(catalog.tenants))
+    names = [*_repeats(((("tenants", i, "name"), t.name) for i, t in tenants), "another tenant is named '{name}'")]
+    ids = ((("tenants", i, "id"), tenant.id or tenant.name) for i, tenant in tenants)
+    yield from names or _repeats(ids, "another tenant has the id '{name}'")
+    keys = ((("tenants", i, "keys", j), key.sha256.lower()) for i, t in tenants for j, key in enumerate(t.keys))
+    yield from _repeats(keys, "this key is already in use")
+
+
+def _prices(catalog: schema.Catalog, price_list: Mapping[str, Price]) -> Iterator[Problem]:
+    providers = {provider.name: provider for provider in catalog.providers}
+    unpriced = [
+        (model, target)
+        for model in catalog.models
+        for target in model.targets
+        if not (model.price or target.price or _listed(model, target, providers[target.provider], price_list))
+    ]
+    for i, tenant in enumerate(catalog.tenants if unpriced else ()):
+        budgets: list[tuple[Location, list[str]]] = [(("tenants", i, "budget"), ["*"])] if tenant.budget else []
+        budgets += ((("tenants", i, "keys", j, "budget"), k.models) for j, k in enumerate(tenant.keys) if k.budget)
+        for location, key_models in budgets:
+            for model, target in unpriced:
+                reachable = _reaches(tenant.models, model) and _reaches(key_models, model)
+                if reachable and target.provider in Patterns(tenant.providers):
+                    yield Problem(
+                        location,
+                        f"tenant '{tenant.name}' has a budget and may use the model '{model.name}', which has no "
+                        f"price on '{target.provider}'; give it a price (0 for free use) or take it out of 'models'",
+                    )
+
+
+def _listed(
+    model: schema.Model, target: schema.Target, provider: schema.Provider, price_list: Mapping[str, Price]
+) -> bool:
+    name = target.model or model.name
+    if is_pattern(name):
+        return bool(price_list)  # the rest is known only when a request names the model, and is checked then
+    return all(
+        listed_price(price_list, provider.type, name, endpoint.model_map.get(name, name))
+        for endpoint in provider.endpoints
+    )
+
+
+def _reaches(allowed: list[str], model: schema.Model) -> bool:
+    return any(name in Patterns(allowed) for name in (model.name, *model.aliases))

@@ -1,0 +1,132 @@
+"""From a checked catalog to a snapshot. Whatever can be worked out ahead of a request is worked out here."""
+
+from collections.abc import Iterator, Mapping
+from urllib.parse import quote
+
+from xxhash import xxh3_64_intdigest, xxh32_intdigest
+
+from gateway.catalog import schema
+from gateway.catalog.patterns import Patterns, is_pattern
+from gateway.catalog.prices import Price, compile_price, nano
+from gateway.catalog.snapshot import (
+    TENANT_METER,
+    Account,
+    Budget,
+    Caller,
+    Endpoint,
+    Meter,
+    Model,
+    Route,
+    Snapshot,
+    Tenant,
+)
+from providers.formats.fields import Params
+from providers.registry import TYPES
+
+ANONYMOUS = "anonymous"
+_ANONYMOUS_ID = "/anonymous"  # no tenant's id can hold a slash, so none inherits this usage
+
+
+def compile_catalog(catalog: schema.Catalog, price_list: Mapping[str, Price]) -> Snapshot:
+    by_provider = {
+        provider.name: [_endpoint(provider, e) for e in provider.endpoints] for provider in catalog.providers
+    }
+    models = [_model(spec, by_provider) for spec in catalog.models]
+    tenants = {spec.name: _tenant(spec, spec.id or spec.name) for spec in catalog.tenants}
+    return Snapshot(
+        spec=catalog,
+        endpoints={endpoint.id: endpoint for endpoints in by_provider.values() for endpoint in endpoints},
+        models={name: model for model in models if not model.pattern for name in (model.name, *model.spec.aliases)},
+        patterns=tuple(sorted((m for m in models if m.pattern), key=lambda m: -len(m.name.replace("*", "")))),
+        tenants=tenants,
+        callers={key.sha256.lower(): _caller(tenant, key) for tenant in tenants.values() for key in tenant.spec.keys},
+        anonymous=Caller(_tenant(schema.Tenant(name=ANONYMOUS), _ANONYMOUS_ID), "", None, Patterns("*"), (), False),
+        price_list=price_list,
+    )
+
+
+def _endpoint(provider: schema.Provider, spec: schema.Endpoint) -> Endpoint:
+    kind = TYPES[provider.type]
+    url = spec.url or kind.default_url or ""
+    site = kind(url, headers=spec.headers, api_version=spec.api_version, region=spec.region)
+    name = f"{provider.name}/{spec.name}"
+    pool: list[schema.UpstreamKey | None] = [*spec.api_keys] or [None]
+    accounts = []
+    for key in pool:
+        secret = key.key if key else spec.api_key
+        account = f"{name}/{schema.hash_key(secret)[:8] if secret else '-'}"
+        # A server has one cache whatever the key. A hosted service has one for each customer, who may differ by key.
+        shared = (key and key.cache_scope) or spec.cache_scope
+        scope = f"/{shared}" if shared else account if kind.hosted and len(pool) > 1 else name
+        accounts.append(
+            Account(
+                id=account,
+                scope=scope,
+                priority=key.priority if key else 0,
+                global_priority=key.global_priority if key else None,  # type: ignore[arg-type]
+                limits=(key and key.limits) or spec.limits,
+                api_key=secret,
+                headers=site.headers(secret),
+            )
+        )
+    return Endpoint(
+        id=name,
+        header=quote(name, safe=" !\"#$&'()*+,/:;<=>?@[\\]^`|"),
+        provider=provider,
+        spec=spec,
+        site=site,
+        sticky=kind.hosted if provider.sticky is None else provider.sticky,
+        cache_ttl=provider.cache_ttl or kind.cache_ttl,
+        accounts=tuple(accounts),
+    )
+
+
+def _model(spec: schema.Model, by_provider: Mapping[str, list[Endpoint]]) -> Model:
+    routes = tuple(route for target in spec.targets for route in _routes(spec, target, by_provider[target.provider]))
+    pattern = Patterns([spec.name]) if is_pattern(spec.name) else None
+    return Model(spec.name, pattern, spec, routes, min(route.endpoint.spec.weight for route in routes))
+
+
+def _routes(spec: schema.Model, target: schema.Target, endpoints: list[Endpoint]) -> Iterator[Route]:
+    model = target.model or (None if is_pattern(spec.name) else spec.name)
+    given = target.params
+    params = Params(tuple(given.drop), given.rename, given.default, given.override) if given else None
+    price = compile_price(priced) if (priced := target.price or spec.price) else None
+    for endpoint in endpoints:
+        for account in endpoint.accounts:
+            yield Route(
+                endpoint=endpoint,
+                account=account,
+                target=target,
+                model=model,
+                params=params,
+                price=price,
+                priority=(endpoint.provider.priority, endpoint.spec.priority, account.priority),
+                cache=xxh32_intdigest(f"{account.scope}\n{model}".encode()),
+                salt=xxh3_64_intdigest(f"{account.id}\n{model}".encode()),
+            )
+
+
+def _tenant(spec: schema.Tenant, tenant_id: str) -> Tenant:
+    seed = xxh3_64_intdigest(tenant_id.encode())
+    return Tenant(tenant_id, spec.name, spec, Patterns(spec.models), Patterns(spec.providers), seed)
+
+
+def _caller(tenant: Tenant, key: schema.TenantKey) -> Caller:
+    key_id = key.id
+    meters = [meter_of(TENANT_METER, tenant.spec), meter_of(key_id, key)]
+    return Caller(
+        tenant=tenant,
+        key_id=key_id,
+        expires_at=key.expires_at.timestamp() if key.expires_at else None,
+        models=Patterns(key.models),
+        meters=tuple(meter for meter in meters if meter != Meter(meter.name)),
+        budgeted=any(meter.budgets for meter in meters),
+    )
+
+
+def meter_of(name: str, owner: schema.Tenant | schema.TenantKey) -> Meter:
+    budgets = tuple(Budget(budget.period, nano(budget.usd), budget.enforce) for budget in owner.budget)
+    if not (limits := owner.limits):
+        return Meter(name, budgets=budgets)
+    return Meter(name, limits.rpm or 0, limits.tpm or 0, limits.concurrency or 0, budgets)

@@ -1,0 +1,82 @@
+"""Where a replica's own catalog comes from: a file, `--upstream` URLs, or providers' usual variables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gateway.catalog import schema
+from gateway.catalog.checks import check
+from gateway.catalog.prices import Price, read_price_list
+from gateway.catalog.problems import CatalogError, Problem, validate
+from gateway.catalog.yaml_text import Document
+
+MAX_FILE_BYTES = 64 << 20
+
+# provider type: the variables with its key and, optionally, its URL
+PROVIDER_VARIABLES = {"openai": ("OPENAI_API_KEY", "OPENAI_BASE_URL")}
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    catalog: schema.Catalog
+    price_list: Mapping[str, Price] = field(default_factory=dict)  # by upstream model name
+    files: tuple[Path, ...] = ()  # what it was read from
+
+
+def load_file(path: Path, variables: Mapping[str, str]) -> Source:
+    document = None
+    try:
+        document = Document(_read(path, ()), variables)
+        if document.data is None:
+            raise CatalogError([Problem((), "is empty; it should have providers and models")])
+        data = document.data
+        if isinstance(data, dict):  # as in Compose files, x-* fields only hold anchors
+            data = {name: value for name, value in data.items() if not name.startswith("x-")}
+        source = Source(validate(schema.Catalog, data), files=(path,))
+        if source.catalog.prices_file:
+            prices = path.parent / Path(source.catalog.prices_file).expanduser()
+            source = Source(source.catalog, read_price_list(_read(prices, ("prices_file",))), (path, prices))
+        check(source.catalog, source.price_list)
+    except CatalogError as error:
+        problems = error.problems
+        if document:
+            problems = [replace(problem, line=document.line(problem.location)) for problem in problems]
+        raise CatalogError(sorted(problems, key=lambda problem: problem.line or 0), str(path)) from None
+    return source
+
+
+def from_upstreams(urls: Sequence[str]) -> Source:
+    endpoints = [{"name": f"u{number}", "url": url} for number, url in enumerate(dict.fromkeys(urls), 1)]
+    return _serving_listed_models([{"name": "upstream", "type": "openai_compatible", "endpoints": endpoints}])
+
+
+def from_variables(variables: Mapping[str, str]) -> Source:
+    return _serving_listed_models(
+        [
+            {
+                "name": kind,
+                "type": kind,
+                "endpoints": [{"name": "default", "url": variables.get(url) or None, "api_key": variables[key]}],
+            }
+            for kind, (key, url) in PROVIDER_VARIABLES.items()
+            if variables.get(key, "").strip()
+        ]
+    )
+
+
+def _serving_listed_models(providers: list[dict[str, Any]]) -> Source:
+    targets = [{"provider": provider["name"]} for provider in providers]
+    models = [{"name": "*", "listed_only": True, "targets": targets}] if providers else []
+    return Source(validate(schema.Catalog, {"providers": providers, "models": models}))
+
+
+def _read(path: Path, location: tuple[str, ...]) -> bytes:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise CatalogError([Problem(location, f"cannot be read: {error.strerror}")]) from None
+    if len(raw) > MAX_FILE_BYTES:
+        raise CatalogError([Problem(location, f"is larger than {MAX_FILE_BYTES >> 20} MiB")])
+    return raw

@@ -1,0 +1,34 @@
+"""Names with `*` in them."""
+
+from collections.abc import Iterable
+
+
+def is_pattern(name: str) -> bool:
+    return "*" in name
+
+
+class Patterns:
+    """A set of exact names and patterns. Matching takes linear time, since names come from callers."""
+
+    __slots__ = ("_exact", "_patterns", "everything")
+
+    def __init__(self, names: Iterable[str]) -> None:
+        names = list(names)
+        self.everything = "*" in names
+        self._exact = frozenset(names)
+        self._patterns = [name.split("*") for name in names if is_pattern(name)]
+
+    def __contains__(self, name: str) -> bool:
+        return self.everything or name in self._exact or any(_matches(parts, name) for parts in self._patterns)
+
+
+def _matches(parts: list[str], name: str) -> bool:
+    first, *middle, last = parts
+    at, end = len(first), len(name) - len(last)
+    if at > end or not (name.startswith(first) and name.endswith(last)):
+        return False
+    for part in middle:
+        if (at := name.find(part, at, end)) < 0:
+            return False
+        at += len(part)
+    return True

@@ -1,0 +1,252 @@
+"""The catalog as it is written, in a file or through the admin API."""
+
+import hashlib
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
+
+from gateway.catalog import values as v
+from providers.registry import TYPES
+
+Period = Literal["day", "week", "month", "total"]
+Mode = Literal["cache_affinity", "fixed_order", "load_balance"]
+EndpointState = Literal["active", "draining", "disabled"]
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: Any) -> Any:
+        if not isinstance(data := cls.expand(data), dict):
+            return data
+        valid = list(cls.model_fields)
+        unknown = [
+            InitErrorDetails(
+                type=PydanticCustomError("unknown_field", "unknown field; {hint}", {"hint": v.nearest(name, valid)}),
+                loc=(name[:60],),
+                input=None,
+            )
+            for name in data
+            if name not in valid
+        ]
+        if unknown:
+            raise ValidationError.from_exception_data(cls.__name__, unknown)
+        # A field left empty takes its default. For an allow-list that would allow everything, so there it is an error.
+        return {name: value for name, value in data.items() if value is not None or name in cls.never_empty()}
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        """The long form of a shorthand."""
+        return data
+
+    @classmethod
+    def never_empty(cls) -> tuple[str, ...]:
+        return ()
+
+
+class Limits(Spec):
+    rpm: v.Count | None = None
+    tpm: v.Count | None = None
+    concurrency: v.Count | None = None
+
+
+class Timeouts(Spec):
+    connect: v.Duration = 5
+    first_output: v.Duration = 300
+    idle: v.Duration = 120
+    total: v.Duration = 3600
+
+
+class UpstreamKey(Spec):
+    key: v.Text = Field(repr=False)
+    priority: v.Integer = 0
+    global_priority: v.Integer | dict[Literal["chat", "responses", "messages"], v.Integer] | None = None
+    limits: Limits | None = None
+    cache_scope: v.Label | None = None
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        if isinstance(data, str | v.Spelled):
+            return {"key": data}
+        if isinstance(data, dict) and "key" not in data:
+            return {"key" if name == "api_key" else name: value for name, value in data.items()}
+        return data
+
+
+class Endpoint(Spec):
+    name: v.Name
+    url: v.Url | None = Field(None, repr=False)
+    api_key: Annotated[v.Text | None, BeforeValidator(lambda key: None if key == "" else key)] = Field(None, repr=False)
+    api_keys: Annotated[list[UpstreamKey], v.Listed] = []
+    limits: Limits | None = None  # for each key that has none of its own
+    priority: v.Integer = 0
+    weight: v.Weight = 1
+    max_concurrency: v.Count | None = None
+    headers: dict[v.HeaderName, v.Text] = Field({}, repr=False)
+    api_version: v.Label | None = None
+    region: v.Label | None = None
+    model_map: dict[v.Label, v.Label] = {}
+    labels: dict[v.Label, v.Label] = {}
+    cache_scope: v.Label | None = None
+    state: Annotated[EndpointState, v.one_of("active", "draining", "disabled")] = "active"
+
+    @model_validator(mode="after")
+    def _one_kind_of_key(self) -> Self:
+        if self.api_key and self.api_keys:
+            raise ValueError("give api_key or api_keys, not both")
+        return self
+
+
+class Provider(Spec):
+    name: v.Name
+    type: Annotated[str, v.one_of(*TYPES)]
+    priority: v.Integer = 0
+    sticky: v.Flag | None = None
+    cache_ttl: v.Duration | None = None
+    timeouts: Timeouts = Field(default_factory=Timeouts)
+    endpoints: list[Endpoint] = Field(min_length=1)
+
+
+class Rates(Spec):
+    """US dollars for a million tokens."""
+
+    input: v.Usd | None = None
+    output: v.Usd | None = None
+    cached_input: v.Usd | None = None
+    cache_write: v.Usd | None = None
+    cache_write_1h: v.Usd | None = None
+
+
+class PriceTier(Rates):
+    above: v.Count  # prompt tokens
+
+
+class Price(Rates):
+    per_request: v.Usd | None = None  # dollars a call, for routes that are not billed in tokens
+    tiers: list[PriceTier] = []
+
+    @model_validator(mode="after")
+    def _prices_something(self) -> Self:
+        if self.input is None and self.output is None and self.per_request is None:
+            raise ValueError("a price needs input, output or per_request; write 0 for free use")
+        return self
+
+
+class Params(Spec):
+    drop: Annotated[list[v.Label], v.Listed] = []
+    rename: dict[v.Label, v.Label] = {}
+    default: dict[v.Label, v.Json] = {}
+    override: dict[v.Label, v.Json] = {}
+
+    @model_validator(mode="after")
+    def _leave_routing_fields(self) -> Self:
+        named = {*self.drop, *self.rename, *self.rename.values(), *self.default, *self.override}
+        if "stream" in named or "model" in named:
+            raise ValueError("params cannot change 'stream' or 'model'; a target's own 'model' names the upstream's")
+        return self
+
+
+class Target(Spec):
+    provider: v.Name
+    model: v.Label | None = None
+    fallback_only: v.Flag = False
+    params: Params | None = None
+    price: Price | None = None
+
+
+class Model(Spec):
+    name: v.Label
+    aliases: Annotated[list[v.Label], v.Listed] = []
+    max_attempts: Annotated[v.Count, Field(le=100)] = 3
+    mode: Annotated[Mode, v.one_of("cache_affinity", "fixed_order", "load_balance")] = "cache_affinity"
+    priority_mode: Annotated[Literal["provider", "global_key"], v.one_of("provider", "global_key")] = "provider"
+    listed_only: v.Flag = False
+    mix_embedding_models: v.Flag = False
+    targets: list[Target] = Field(min_length=1)
+    price: Price | None = None
+
+
+class Budget(Spec):
+    usd: v.Usd
+    period: Annotated[Period, v.one_of("day", "week", "month", "total")] = "month"
+    enforce: v.Flag = True
+
+
+class TenantKey(Spec):
+    """Only the hash is kept: a key given in the clear is hashed as it is read."""
+
+    sha256: Annotated[v.Text, Field(pattern=r"^[0-9a-fA-F]{64}$")] = Field(repr=False)
+    name: v.Label | None = None
+    expires_at: v.Moment | None = None
+    limits: Limits | None = None
+    budget: Annotated[list[Budget], v.Listed] = []
+    models: Annotated[list[v.Label], v.Listed] = ["*"]
+
+    @classmethod
+    def never_empty(cls) -> tuple[str, ...]:
+        return ("models",)
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        if isinstance(data, str | v.Spelled):
+            data = {"key": data}
+        if not isinstance(data, dict) or "key" not in data:
+            return data
+        key = data["key"].text if isinstance(data["key"], v.Spelled) else data["key"]
+        if not isinstance(key, str) or not key.strip() or "sha256" in data:
+            raise ValueError("a key is some text, or {sha256: ...}, and cannot be empty")
+        return {name: value for name, value in data.items() if name != "key"} | {"sha256": hash_key(key.strip())}
+
+    @property
+    def id(self) -> str:
+        """A name for the key that gives away neither it nor its hash."""
+        return "key_" + hash_key(self.sha256.lower())[:16]
+
+
+class Tenant(Spec):
+    name: v.Name
+    id: v.Name | None = None  # what its spend, usage and index are kept under; by default its name
+    keys: Annotated[list[TenantKey], v.Listed] = []
+    models: Annotated[list[v.Label], v.Listed] = ["*"]
+    providers: Annotated[list[v.Label], v.Listed] = ["*"]
+    limits: Limits | None = None
+    budget: Annotated[list[Budget], v.Listed] = []
+
+    @classmethod
+    def never_empty(cls) -> tuple[str, ...]:
+        return ("models", "providers")
+
+
+class Routing(Spec):
+    """The terms of the cost that ranks endpoints, in tokens."""
+
+    conversation_weight: v.Amount = 16
+    shared_weight: v.Amount = 0.25
+    request_tokens: v.Amount = 200
+    shared_after: Annotated[v.Count, Field(le=255)] = 8
+    min_conversation_tokens: v.Amount = 64
+    prefill_rate: v.Weight = 5000  # tokens a second, to guess when an unstreamed request has left prefill
+    warm_reserve: v.Share = 0.2
+
+
+class Holds(Spec):
+    """How many output tokens a request is assumed to use, until its real cost is known."""
+
+    default_output_tokens: v.Count = 1024
+    max_output_tokens: v.Count = 32768
+
+
+class Catalog(Spec):
+    providers: list[Provider] = []
+    models: list[Model] = []
+    tenants: list[Tenant] = []
+    prices_file: v.Text | None = None
+    routing: Routing = Field(default_factory=Routing)
+    holds: Holds = Field(default_factory=Holds)
+
+
+def hash_key(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()

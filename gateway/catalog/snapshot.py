@@ -1,0 +1,136 @@
+"""The compiled catalog. A request reads one snapshot from start to end, and nothing changes it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gateway.catalog import schema
+from gateway.catalog.patterns import Patterns
+from gateway.catalog.prices import Price, listed_price
+from providers.base import Site
+from providers.formats.fields import Params
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Account:
+    """One key of one endpoint, or the endpoint's keyless self."""
+
+    id: str  # holds a short hash of the key, so a new key starts with no cooldown
+    scope: str  # accounts with one scope share a cache and stored state
+    priority: int
+    global_priority: int | Mapping[str, int] | None
+    limits: schema.Limits | None
+    api_key: str | None = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Endpoint:
+    id: str  # provider/endpoint
+    header: str  # the id, fit for a reply header
+    provider: schema.Provider = field(repr=False)
+    spec: schema.Endpoint = field(repr=False)
+    site: Site
+    sticky: bool
+    cache_ttl: float
+    accounts: tuple[Account, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Route:
+    """One way to serve a model: target x endpoint x key."""
+
+    endpoint: Endpoint
+    account: Account
+    target: schema.Target
+    model: str | None  # the target's model; None when a pattern passes the caller's name through
+    params: Params | None
+    price: Price | None
+    priority: tuple[int, int, int]
+    cache: int  # how the index names this route's prompt cache
+    salt: int  # for rendezvous hashing
+
+    def upstream_model(self, asked: str) -> str:
+        name = self.model or asked
+        return self.endpoint.spec.model_map.get(name, name)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Model:
+    name: str
+    pattern: Patterns | None
+    spec: schema.Model
+    routes: tuple[Route, ...]  # in the file's order
+    least_weight: float
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    period: schema.Period
+    limit: int  # nano-dollars
+    enforce: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Meter:
+    """The limits of a tenant (under the name TENANT_METER) or of one of its keys (under the key's id). 0 is none."""
+
+    name: str
+    rpm: int = 0
+    tpm: int = 0
+    concurrency: int = 0
+    budgets: tuple[Budget, ...] = ()
+
+
+TENANT_METER = "tenant"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tenant:
+    id: str
+    name: str
+    spec: schema.Tenant
+    models: Patterns
+    providers: Patterns
+    seed: int  # of its affinity hashes
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Caller:
+    """A tenant, as reached through one key."""
+
+    tenant: Tenant
+    key_id: str
+    expires_at: float | None
+    models: Patterns
+    meters: tuple[Meter, ...]  # only those that limit something
+    budgeted: bool
+
+    def may_use(self, model: Model, asked: str) -> bool:
+        names = (asked,) if model.pattern else (asked, model.name)
+        return all(
+            allowed.everything or any(name in allowed for name in names)
+            for allowed in (self.tenant.models, self.models)
+        )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Snapshot:
+    spec: schema.Catalog
+    endpoints: Mapping[str, Endpoint]
+    models: Mapping[str, Model]  # by exact name and by alias
+    patterns: tuple[Model, ...]  # the most specific first
+    tenants: Mapping[str, Tenant]  # by name
+    callers: Mapping[str, Caller]  # by the SHA-256 of the key
+    anonymous: Caller
+    price_list: Mapping[str, Price]
+
+    def model(self, asked: str) -> Model | None:
+        return self.models.get(asked) or next(
+            (model for model in self.patterns if model.pattern and asked in model.pattern), None
+        )
+
+    def price(self, route: Route, asked: str) -> Price | None:
+        if route.price or not self.price_list:
+            return route.price
+        kind = route.endpoint.provider.type
+        return listed_price(self.price_list, kind, route.model or asked, route.upstream_model(asked))

@@ -1,0 +1,86 @@
+"""Process settings: flags first, then `WARMGATE_*` variables, then `.env`."""
+
+import ipaddress
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from dotenv import dotenv_values
+from pydantic import BeforeValidator, ByteSize, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from gateway.catalog.values import Duration, Pause, Url
+from gateway.errors import StartupError
+
+DEFAULT_PORT = 8080
+
+
+def _split(value: Any) -> Any:
+    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+def _default_data_dir() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "warmgate"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="WARMGATE_", env_file=".env", env_file_encoding="utf-8-sig", env_ignore_empty=True, extra="ignore"
+    )
+
+    config: Path | None = None
+    upstream: Annotated[list[Url], NoDecode, BeforeValidator(_split)] = []
+    host: str = "127.0.0.1"
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535)
+    metrics_port: int | None = Field(None, ge=1, le=65535)
+    allow_anonymous: bool = False
+    allowed_host: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
+    drain_delay: Pause = 0
+    drain_timeout: Pause = 300
+    max_body_bytes: ByteSize = Field(ByteSize(64 << 20), gt=0)
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
+
+    admin_key: SecretStr | None = None
+    secret_key: SecretStr | None = None
+    data_dir: Path = Field(default_factory=_default_data_dir)
+
+    redis_url: SecretStr | None = None
+    redis_prefix: str = Field("warmgate:", pattern=r"^[^{}]*$")  # a brace would choose the Cluster slot
+    redis_timeout: Duration = 0.5
+    lease_ttl: Duration = 30
+    index_entries: int = Field(4_000_000, ge=2)
+    index_entries_per_tenant: int = Field(500_000, ge=2)
+    usage_retention_days: int = Field(400, ge=1)
+
+    @field_validator("port", "metrics_port", mode="before")
+    @classmethod
+    def _ignore_kubernetes_service_link(cls, value: Any, info: Any) -> Any:
+        if isinstance(value, str) and value.startswith("tcp://"):
+            return cls.model_fields[info.field_name].default
+        return value
+
+
+def load_settings(**flags: Any) -> Settings:
+    """A flag that was not given is None."""
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as invalid:
+        faults = []
+        for error in invalid.errors():
+            name = str(error["loc"][0])
+            source = f"--{name.replace('_', '-')}" if flags.get(name) is not None else f"WARMGATE_{name.upper()}"
+            faults.append(f"{source}: {error['msg'].removeprefix('Value error, ')}")
+        raise StartupError("\n".join(faults)) from None
+
+
+def environment() -> dict[str, str]:
+    """The variables that a catalog may name: the process's own, then those of `.env`."""
+    from_file = dotenv_values(".env", encoding="utf-8-sig") if os.path.isfile(".env") else {}
+    return {name: value for name, value in from_file.items() if value is not None} | dict(os.environ)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
