@@ -1,0 +1,64 @@
+"""What the index's answer means for each cache."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gateway.affinity.keys import Keys
+
+
+class Found(NamedTuple):
+    """Positions count along `Keys.lookup` from 1, so a smaller one is a longer prefix; 0 is none."""
+
+    cache: int
+    position: int  # the longest prefix that this cache holds
+    whole_position: int  # the longest that was a whole earlier request
+
+
+@dataclass(slots=True)
+class Match:
+    """The index's answer to a lookup."""
+
+    found: list[Found] = field(default_factory=list)
+    shared_position: int = 0  # the longest widely shared prefix
+    tag_cache: int | None = None
+    tag_tokens: int = 0  # the length of the last prompt sent under the tag
+    tag_shared: bool = False  # the tag has come with many prompts that extend nothing
+
+
+@dataclass(slots=True)
+class Warm:
+    tokens: int  # how much of the prompt this cache is expected to hold
+    known_by: str  # explicit, session or prefix
+    holder: bool  # this conversation lives here
+
+
+@dataclass(slots=True)
+class Warmth:
+    caches: dict[int, Warm] = field(default_factory=dict)
+    shared_tokens: int = 0  # the opening that many conversations share
+
+
+def interpret(keys: Keys, match: Match) -> Warmth:
+    tokens_at = [0, *keys.lookup_tokens]
+    shared = tokens_at[match.shared_position]
+    # Only the latest turn's cache holds the conversation; one that it moved away from has an older copy.
+    latest = max((tokens_at[found.whole_position] for found in match.found), default=0)
+    caches = {
+        cache: Warm(tokens_at[position], "prefix", shared < latest == tokens_at[whole_position])
+        for cache, position, whole_position in match.found
+    }
+    if match.tag_cache is None or keys.tag_kind is None:
+        return Warmth(caches, shared)
+
+    known_by, is_hint = keys.tag_kind, keys.tag_kind == "hint"
+    by_prefix = caches.get(match.tag_cache)
+    if is_hint:
+        if match.tag_shared or (latest > shared and not (by_prefix and by_prefix.holder)):
+            return Warmth(caches, shared)
+        known_by = "session"
+    for warm in caches.values():  # the caller's word outranks a prefix found elsewhere
+        if warm is not by_prefix:
+            warm.tokens, warm.holder = min(warm.tokens, shared), False
+    tokens = max(min(match.tag_tokens, keys.tokens), by_prefix.tokens if by_prefix else 0)
+    caches[match.tag_cache] = Warm(tokens, known_by, not is_hint or bool(by_prefix and by_prefix.holder))
+    return Warmth(caches, shared)
