@@ -1,0 +1,1 @@
+"""What replicas share: the State contract, with a Redis version and an in-process one."""

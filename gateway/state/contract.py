@@ -1,0 +1,250 @@
+"""The State contract.
+
+A call takes effect, or is sent, before it returns, and calls are carried out in the order they were made.
+So a release made in a `finally` always follows the call that it undoes, even if that one's caller was
+cancelled while waiting. No call on a request's path raises: Redis's version falls back on its own process.
+"""
+
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Literal, NamedTuple, Protocol
+
+from gateway.affinity.warmth import Match
+from gateway.catalog.schema import Period
+from gateway.catalog.snapshot import Meter
+
+MAX_HOLDERS = 16  # caches remembered for one prefix
+MAX_USAGE_ROWS = 20_000  # for a tenant and day; beyond it, new rows are summed under OTHER
+OTHER = "(other)"
+
+
+class Unavailable(Exception):
+    """Redis did not carry out a call, or did not say that it had."""
+
+
+# ---- A tenant's slot
+
+
+@dataclass(slots=True)
+class Probe:
+    tag: int
+    hashes: Sequence[int]  # the longest prefix first
+    shared_after: int
+
+
+@dataclass(slots=True)
+class Recording:
+    """A prompt is now in `cache`, and (after a failover) is not in `instead_of`."""
+
+    cache: int
+    ttl: float
+    tag: int
+    tokens: int
+    hashes: Sequence[int]  # the last is the whole prompt
+    instead_of: int | None = None
+
+
+@dataclass(slots=True)
+class Hold:
+    """What a running request has reserved of its tenant's and its key's limits."""
+
+    id: str
+    meters: Sequence[Meter]
+    tokens: int
+    cost: int  # nano-dollars
+
+
+class Reading(NamedTuple):
+    """A meter's last minute, this request included if it was admitted."""
+
+    requests: int
+    tokens: int
+    reset: float  # seconds until the window is empty
+
+
+class Denial(NamedTuple):
+    reason: Literal["rpm", "tpm", "concurrency", "budget", "held"]  # held: only running requests fill the budget
+    meter: int  # an index into the hold's meters
+    budget: int = 0  # an index into that meter's budgets
+    retry_after: float = 1.0
+
+
+@dataclass(slots=True)
+class Admission:
+    denial: Denial | None = None
+    readings: Sequence[Reading] = ()  # one for each meter
+    match: Match = field(default_factory=Match)
+
+
+class UsageKey(NamedTuple):
+    day: str  # YYYY-MM-DD, in UTC
+    key: str
+    model: str
+    endpoint: str
+
+
+@dataclass(slots=True)
+class Counters:
+    """Money is in nano-dollars."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    cost: int = 0
+    saved: int = 0  # against the same tokens with no cache; negative while writes outweigh reads
+    estimated_requests: int = 0
+    estimated_cost: int = 0
+
+    def add(self, other: "Counters") -> None:
+        for name in COUNTERS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+COUNTERS = tuple(counter.name for counter in fields(Counters))
+
+
+class Charge(NamedTuple):
+    key: UsageKey
+    counters: Counters
+
+
+@dataclass(slots=True)
+class Balance:
+    spent: dict[Period, int]  # in the current period of each kind
+    held: int
+    active_requests: int
+
+
+class Tenants(Protocol):
+    def admit(self, tenant: str, hold: Hold | None, probe: Probe | None) -> Awaitable[Admission]:
+        """Check the limits and take the hold, all or nothing; if admitted, look the keys up."""
+
+    def record(self, tenant: str, recording: Recording) -> None: ...
+
+    def settle(self, tenant: str, hold: Hold | None, charge: Charge | None) -> Awaitable[None]:
+        """Release the hold and write the charge, in one step. Awaiting is optional."""
+
+    async def forget(self, tenant: str) -> None:
+        """Empty the tenant's index."""
+
+    async def balance(self, tenant: str, meter: str) -> Balance: ...
+
+    async def usage(self, tenant: str, first_day: str, last_day: str) -> dict[UsageKey, Counters]: ...
+
+
+# ---- The fleet's slot
+
+
+class KeyLimits(NamedTuple):
+    rpm: int
+    tpm: int
+    concurrency: int
+
+
+class Offer(NamedTuple):
+    """A candidate, as the booking step needs it."""
+
+    endpoint: str
+    account: str
+    model: str
+    tier: int
+    cost: float
+    load_coefficient: float
+    prefill_tokens: int
+    max_concurrency: int  # 0: no limit
+    warm: bool  # may use the part of a key's rate that is kept for its own conversations
+    limits: KeyLimits | None = None
+
+
+@dataclass(slots=True)
+class Bid:
+    id: str  # booking again under an id moves the booking
+    offers: Sequence[Offer]
+    tokens: int = 0  # counted against a key's tpm
+    request_tokens: float = 200  # the load of an active request
+    last_resort: bool = True  # these are all the candidates, so a cooling one may be tried
+
+
+class Booked(NamedTuple):
+    offer: int  # an index into the bid's offers
+    suspect: bool = False  # it has failed lately: a success should be reported with `recover`
+
+
+class Refused(NamedTuple):
+    full: bool  # some candidate lacks only a free slot
+    retry_after: float  # until the first cooldown or rate limit ends; 0 if there is none
+
+
+class Cooldown(NamedTuple):
+    scope: str
+    seconds: float
+    kind: Literal["backoff", "avoid", "wait"]
+    # backoff: avoid, for twice as long at each repeat. wait: the upstream said so; do not try even as a last resort.
+
+
+MAX_BACKOFF = 60.0
+PROBE_SECONDS = 10.0  # others keep away for this long while one request tries an endpoint that has cooled
+SUSPECT_SECONDS = 600.0  # failures older than this are forgotten
+MAX_COOLDOWNS = 10_000
+
+
+class Scopes(NamedTuple):
+    """What a cooldown can cover. `lua/cooling.lua` spells these the same way."""
+
+    endpoint: str
+    endpoint_model: str
+    account: str
+    account_model: str
+    reserve: str  # the account is nearly out of its rate: only for requests that are not warm there
+
+    @classmethod
+    def of(cls, offer: Offer) -> "Scopes":
+        endpoint, account, model = offer[:3]
+        return cls(endpoint, f"{endpoint}\n{model}", account, f"{account}\n{model}", f"{account}\n{model}\nlow")
+
+
+@dataclass(slots=True)
+class Load:
+    active_requests: dict[str, int] = field(default_factory=dict)  # by endpoint, and by account where it is limited
+    prefill_tokens: dict[str, int] = field(default_factory=dict)
+    cooling: dict[str, float] = field(default_factory=dict)  # seconds left, by scope
+
+
+class Fleet(Protocol):
+    def book(self, bid: Bid) -> Awaitable[Booked | Refused]:
+        """Add live load to the costs, pick, check for room and book, in one step."""
+
+    def prefill_done(self, booking: str) -> None: ...
+
+    def free(self, booking: str, tokens: int | None = None) -> Awaitable[object]:
+        """End a booking; `tokens` corrects what its bid counted. Awaiting is optional, and freeing twice is safe."""
+
+    def cool(self, cooldown: Cooldown) -> None: ...
+
+    def recover(self, offer: Offer) -> None: ...
+
+    async def load(self) -> Load: ...
+
+
+class State(Protocol):
+    @property
+    def tenants(self) -> Tenants: ...
+
+    @property
+    def fleet(self) -> Fleet: ...
+
+    async def start(self) -> None: ...
+
+    async def close(self) -> None:
+        """Write what is still unwritten."""
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    prefix: str = "warmgate:"
+    lease_ttl: float = 30
+    index_entries: int = 4_000_000
+    index_entries_per_tenant: int = 500_000
+    usage_retention_days: int = 400

@@ -1,0 +1,17 @@
+"""State for one process: all there is without Redis, and what a replica serves from while Redis is away."""
+
+from gateway.state.contract import Options
+from gateway.state.memory.fleet import MemoryFleet
+from gateway.state.memory.tenants import MemoryTenants
+
+
+class MemoryState:
+    def __init__(self, options: Options) -> None:
+        self.tenants = MemoryTenants(options)
+        self.fleet = MemoryFleet()
+
+    async def start(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        pass

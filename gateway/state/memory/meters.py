@@ -1,0 +1,104 @@
+"""Limits, holds and spend for one process. `lua/holds.lua` is the same for Redis."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from gateway.catalog.schema import Period
+from gateway.catalog.snapshot import TENANT_METER, Meter
+from gateway.state import periods
+from gateway.state.contract import Balance, Charge, Denial, Hold, Reading
+from gateway.state.memory.window import Window, share
+
+
+@dataclass(slots=True)
+class _Spend:
+    label: str = ""  # which day, week or month
+    known: int = 0  # as Redis last gave it
+    own: int = 0  # this process's, since then
+
+
+@dataclass(slots=True)
+class _Gauge:
+    window: Window = field(default_factory=Window)
+    active: int = 0
+    held: int = 0
+    spends: dict[Period, _Spend] = field(default_factory=dict)
+
+    def spend(self, period: Period, day: str) -> _Spend:
+        label = periods.labels(day)[period]
+        if period not in self.spends or self.spends[period].label < label:
+            self.spends[period] = _Spend(label)
+        return self.spends[period]
+
+
+class Meters:
+    """There is a gauge for each tenant and key that has been used, so the catalog bounds their number."""
+
+    def __init__(self) -> None:
+        self.processes = 1  # how many share the limits
+        self.holds: dict[str, dict[str, tuple[Hold, float]]] = {}  # tenant: id: (hold, when it was taken)
+        self._gauges: defaultdict[tuple[str, str], _Gauge] = defaultdict(_Gauge)
+
+    def check(self, tenant: str, hold: Hold) -> Denial | None:
+        """Of several reasons, the one that waiting helps least."""
+        denials = [d for index, meter in enumerate(hold.meters) for d in self._denials(tenant, hold, index, meter)]
+        return max(denials, key=lambda denial: (denial.reason == "budget", denial.retry_after), default=None)
+
+    def _denials(self, tenant: str, hold: Hold, index: int, meter: Meter) -> Iterator[Denial]:
+        now, count = time.time(), self.processes
+        gauge = self._gauges[tenant, meter.name]
+        for which, budget in enumerate(meter.budgets):
+            spend = gauge.spend(budget.period, periods.today())
+            left = (budget.limit - spend.known) // count - spend.own
+            if budget.enforce and hold.cost + gauge.held > left:
+                spent_out = spend.known + spend.own + hold.cost > budget.limit
+                yield Denial("budget" if spent_out else "held", index, which)
+        if 0 < share(meter.concurrency, count) <= gauge.active:
+            yield Denial("concurrency", index)
+        if wait := gauge.window.slide(now).wait(share(meter.rpm, count), 0, 0, now):
+            yield Denial("rpm", index, 0, wait)
+        if wait := gauge.window.wait(0, share(meter.tpm, count), hold.tokens, now):
+            yield Denial("tpm", index, 0, wait)
+
+    def take(self, tenant: str, hold: Hold) -> None:
+        now = time.time()
+        self.holds.setdefault(tenant, {})[hold.id] = (hold, now)
+        for meter in hold.meters:
+            gauge = self._gauges[tenant, meter.name]
+            gauge.active += 1
+            gauge.held += hold.cost
+            if meter.rpm or meter.tpm:
+                gauge.window.slide(now).add(hold.tokens, now)
+
+    def release(self, tenant: str, hold: Hold, tokens: int) -> None:
+        if not (taken := self.holds.get(tenant, {}).pop(hold.id, None)):
+            return
+        if not self.holds[tenant]:
+            del self.holds[tenant]
+        for meter in hold.meters:
+            gauge = self._gauges[tenant, meter.name]
+            gauge.active -= 1
+            gauge.held -= hold.cost
+            gauge.window.correct(taken[1], tokens - hold.tokens)
+
+    def charge(self, tenant: str, charge: Charge) -> None:
+        for name in (TENANT_METER, charge.key.key) if charge.counters.cost else ():
+            gauge = self._gauges[tenant, name]
+            for period in periods.PERIODS:
+                gauge.spend(period, charge.key.day).own += charge.counters.cost
+
+    def learn_spend(self, tenant: str, meter: str, period: Period, spent: int) -> None:
+        spend = self._gauges[tenant, meter].spend(period, periods.today())
+        spend.known, spend.own = spent, 0
+
+    def readings(self, tenant: str, hold: Hold) -> list[Reading]:
+        now = time.time()
+        windows = (self._gauges[tenant, meter.name].window.slide(now) for meter in hold.meters)
+        return [Reading(window.requests, window.tokens, window.reset(now)) for window in windows]
+
+    def balance(self, tenant: str, meter: str) -> Balance:
+        gauge = self._gauges.get((tenant, meter)) or _Gauge()
+        spends = {period: gauge.spend(period, periods.today()) for period in periods.PERIODS}
+        return Balance({period: spend.known + spend.own for period, spend in spends.items()}, gauge.held, gauge.active)

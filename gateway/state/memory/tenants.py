@@ -1,0 +1,82 @@
+"""Tenants' state in one process."""
+
+from collections.abc import Awaitable
+from dataclasses import replace
+
+from gateway.state import periods
+from gateway.state.contract import (
+    MAX_USAGE_ROWS,
+    OTHER,
+    Admission,
+    Balance,
+    Charge,
+    Counters,
+    Hold,
+    Options,
+    Probe,
+    Recording,
+    UsageKey,
+)
+from gateway.state.futures import DONE, Ready
+from gateway.state.memory.index import MemoryIndex
+from gateway.state.memory.meters import Meters
+
+Rows = dict[UsageKey, Counters]
+
+
+def add_row(rows: Rows, charge: Charge) -> None:
+    key = charge.key
+    if key not in rows and len(rows) >= MAX_USAGE_ROWS:
+        key = key._replace(model=OTHER, endpoint=OTHER)
+    if key in rows:
+        rows[key].add(charge.counters)
+    else:
+        rows[key] = replace(charge.counters)
+
+
+def tokens_of(charge: Charge | None) -> int:
+    return charge.counters.input_tokens + charge.counters.output_tokens if charge else 0
+
+
+class MemoryTenants:
+    def __init__(self, options: Options) -> None:
+        self.index = MemoryIndex(options.index_entries, options.index_entries_per_tenant)
+        self.meters = Meters()
+        self._retention = options.usage_retention_days
+        self._usage: dict[str, dict[str, Rows]] = {}  # day: tenant: rows
+
+    def admit(self, tenant: str, hold: Hold | None, probe: Probe | None) -> Awaitable[Admission]:
+        admission = Admission()
+        if hold:
+            admission.denial = self.meters.check(tenant, hold)
+            if not admission.denial:
+                self.meters.take(tenant, hold)
+            admission.readings = self.meters.readings(tenant, hold)
+        if probe and not admission.denial:
+            admission.match = self.index.look_up(tenant, probe)
+        return Ready(admission)
+
+    def record(self, tenant: str, recording: Recording) -> None:
+        self.index.record(tenant, recording)
+
+    def settle(self, tenant: str, hold: Hold | None, charge: Charge | None) -> Awaitable[None]:
+        if hold:
+            self.meters.release(tenant, hold, tokens_of(charge))
+        if charge:
+            self.meters.charge(tenant, charge)
+            day = charge.key.day
+            if day not in self._usage:
+                oldest = periods.day_number(day) - self._retention
+                self._usage = {kept: rows for kept, rows in self._usage.items() if periods.day_number(kept) >= oldest}
+            add_row(self._usage.setdefault(day, {}).setdefault(tenant, {}), charge)
+        return DONE
+
+    async def forget(self, tenant: str) -> None:
+        self.index.forget(tenant)
+
+    async def balance(self, tenant: str, meter: str) -> Balance:
+        return self.meters.balance(tenant, meter)
+
+    async def usage(self, tenant: str, first_day: str, last_day: str) -> Rows:
+        days = (tenants.get(tenant, {}) for day, tenants in self._usage.items() if first_day <= day <= last_day)
+        return {key: replace(counters) for rows in days for key, counters in rows.items()}

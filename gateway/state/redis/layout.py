@@ -1,0 +1,64 @@
+"""The names of the keys in Redis.
+
+Each belongs to one tenant's hash slot or to the fleet's. Those with `v1` after the slot are disposable, and
+a change to their form takes a new version. Those with `d1` are durable: every later release must read them.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from redis.crc import key_slot
+
+from gateway.state import periods
+
+
+@dataclass(frozen=True, slots=True)
+class Keys:
+    """The keys that a script declares."""
+
+    slot: int
+    names: tuple[bytes, ...]
+
+
+def keys_of(base: str, *names: str) -> Keys:
+    return Keys(key_slot(base.encode()), tuple(f"{base}{name}".encode() for name in names))
+
+
+def tenant_base(prefix: str, tenant: str) -> str:
+    return f"{prefix}{{t:{tenant}}}:"
+
+
+_INDEX = ("v1:index:young", "v1:index:old")
+_FLEET = ("v1:load", "v1:bookings", "v1:leases", "v1:cooling", "v1:windows")
+
+
+def _meters(day: str) -> tuple[str, ...]:
+    spend = (f"d1:spend:{periods.labels(day)[period]}" for period in periods.PERIODS)
+    return (*_INDEX, "v1:holds", "v1:leases", "v1:gauges", *spend)
+
+
+@lru_cache(maxsize=16384)
+def index(prefix: str, tenant: str) -> Keys:
+    return keys_of(tenant_base(prefix, tenant), *_INDEX)
+
+
+@lru_cache(maxsize=16384)
+def meters(prefix: str, tenant: str, day: str) -> Keys:
+    return keys_of(tenant_base(prefix, tenant), *_meters(day))
+
+
+@lru_cache(maxsize=16384)
+def batch(prefix: str, tenant: str, day: str, process: str) -> Keys:
+    return keys_of(tenant_base(prefix, tenant), *_meters(day), f"d1:usage:{day}", "d1:days", f"d1:mark:{process}")
+
+
+def usage(prefix: str, tenant: str, day: str) -> Keys:
+    return keys_of(tenant_base(prefix, tenant), f"d1:usage:{day}")
+
+
+def usage_days(prefix: str, tenant: str) -> Keys:
+    return keys_of(tenant_base(prefix, tenant), "d1:days")
+
+
+def fleet(prefix: str, *more: str) -> Keys:
+    return keys_of(f"{prefix}{{fleet}}:", *_FLEET, *more)

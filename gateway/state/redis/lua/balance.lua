@@ -1,0 +1,7 @@
+-- KEYS: as for admit. ARGV: a meter. Returns its running requests, held money, and spend by period.
+holds_reap()
+local reply = redis.call('HMGET', GAUGES, ARGV[1] .. ':n', ARGV[1] .. ':h')
+for period = 6, 9 do
+  reply[period - 3] = redis.call('HGET', KEYS[period], ARGV[1])
+end
+return reply

@@ -1,0 +1,41 @@
+-- One batch from one process: release holds and write usage, in one step.
+-- KEYS: as for admit, then the day's usage, the days that have usage, and the process's high-water mark.
+-- ARGV: the batch's number; releases as [id, tokens]; rows as [row, its overflow row, key id, cost, [[counter, amount]]];
+-- the day, its number, the days that usage is kept, and the most fields that a day may have.
+local USAGE, DAYS, MARK = KEYS[10], KEYS[11], KEYS[12]
+local DAY, MARK_DAYS = 86400, 30
+local SPEND_DAYS = { 3, 10, 34 } -- a day's, a week's and a month's spend outlive their period
+
+-- The mark is written first: a full Redis refuses only a script's first write, so the batch is all or nothing.
+local rows = cjson.decode(ARGV[3])
+if #rows > 0 and tonumber(ARGV[1]) > (tonumber(redis.call('GET', MARK)) or 0) then
+  redis.call('SET', MARK, ARGV[1], 'EX', MARK_DAYS * DAY)
+  local day, retention, priced = tonumber(ARGV[5]), tonumber(ARGV[6]), false
+  local fields = redis.call('HLEN', USAGE)
+  for _, row in ipairs(rows) do
+    local name, overflow, key, cost, counters = unpack(row)
+    if fields >= tonumber(ARGV[7]) and redis.call('HEXISTS', USAGE, name .. 'requests') == 0 then name = overflow end
+    for _, counter in ipairs(counters) do
+      redis.call('HINCRBY', USAGE, name .. counter[1], counter[2])
+    end
+    for period = 6, cost == '0' and 0 or 9 do
+      priced = true
+      redis.call('HINCRBY', KEYS[period], 'tenant', cost)
+      redis.call('HINCRBY', KEYS[period], key, cost)
+    end
+  end
+  for period, days in ipairs(priced and SPEND_DAYS or {}) do
+    redis.call('EXPIREAT', KEYS[5 + period], (day + days) * DAY)
+  end
+  if fields == 0 then
+    redis.call('EXPIREAT', USAGE, (day + 1 + retention) * DAY)
+    redis.call('ZADD', DAYS, day, ARGV[4])
+    redis.call('ZREMRANGEBYSCORE', DAYS, 0, day - retention - 1)
+    keep_for(DAYS, (1 + retention) * DAY * 1000)
+  end
+end
+
+for _, release in ipairs(cjson.decode(ARGV[2])) do
+  hold_release(release[1], release[2])
+end
+return 1

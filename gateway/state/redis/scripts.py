@@ -1,0 +1,30 @@
+"""The Lua scripts, each put together from the shared parts that it uses."""
+
+import hashlib
+from importlib.resources import files
+
+ALL: list["Script"] = []
+
+
+class Script:
+    def __init__(self, *parts: str) -> None:
+        folder = files(__package__) / "lua"
+        self.name = parts[-1]
+        self.source = b"\n".join((folder / f"{part}.lua").read_bytes() for part in ("common", *parts))
+        self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
+        ALL.append(self)
+
+
+ADMIT = Script("window", "index", "holds", "admit")
+RECORD = Script("index", "record")
+SETTLE = Script("window", "holds", "settle")
+RENEW_HOLDS = Script("window", "holds", "renew_holds")
+BALANCE = Script("window", "holds", "balance")
+
+BOOK = Script("window", "bookings", "cooling", "book")
+PREFILL_DONE = Script("window", "bookings", "prefill_done")
+FREE = Script("window", "bookings", "free")
+COOL = Script("window", "bookings", "cooling", "cool")
+RECOVER = Script("window", "bookings", "cooling", "recover")
+RENEW_BOOKINGS = Script("window", "bookings", "renew_bookings")
+LOAD = Script("window", "bookings", "cooling", "load")

@@ -1,0 +1,147 @@
+"""Tenants' slots. `local` mirrors this process's own part: renewals state it, and outages are served from it."""
+
+import asyncio
+import struct
+from collections.abc import Awaitable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import orjson
+
+from gateway.affinity.warmth import Found, Match
+from gateway.catalog.snapshot import Meter
+from gateway.state import periods
+from gateway.state.contract import Admission, Balance, Charge, Denial, Hold, Options, Probe, Reading, Recording
+from gateway.state.futures import DONE, Ready
+from gateway.state.memory.tenants import MemoryTenants, Rows, tokens_of
+from gateway.state.redis import layout, scripts
+from gateway.state.redis.link import Link, answer
+from gateway.state.redis.outbox import Outbox, decode_usage
+from gateway.state.redis.pipe import FAILED, Argument
+
+SMALL_INDEX = 2000  # entries that any tenant may have, whatever the overall cap
+_LOCAL_ENTRIES = 50_000
+_LOCAL_TAIL = 2  # for an outage it is enough to know where each conversation ends
+
+
+class RedisTenants:
+    def __init__(self, link: Link, options: Options, process: str, lease_ms: int) -> None:
+        self.local = MemoryTenants(replace(options, index_entries=_LOCAL_ENTRIES))
+        self.outbox = Outbox(link, options, process)
+        self.large_indexes = 1  # tenants that share the overall cap
+        self._link, self._options, self._prefix, self._lease_ms = link, options, options.prefix, lease_ms
+        self._recorded: dict[
+            str, tuple[asyncio.Future[Any], float]
+        ] = {}  # each tenant's latest, since the last renewal
+        self._in_redis: set[str] = set()  # holds that Redis may have
+
+    def admit(self, tenant: str, hold: Hold | None, probe: Probe | None) -> Awaitable[Admission]:
+        if not (hold or probe):
+            return Ready(Admission())
+        arguments: tuple[Argument, ...] = (_pack(probe.tag, probe.hashes), probe.shared_after) if probe else (b"", 0)
+        if hold:
+            keys = layout.meters(self._prefix, tenant, periods.today())
+            arguments += (hold.id, hold.tokens, hold.cost, self._lease_ms, _encode_meters(tuple(hold.meters)))
+        else:
+            keys = layout.index(self._prefix, tenant)
+        sent = self._link.run(scripts.ADMIT, keys, *arguments)
+        if hold and not sent.done():
+            self._in_redis.add(hold.id)
+        return self._admitted(tenant, hold, probe, sent)
+
+    async def _admitted(self, tenant: str, hold: Hold | None, probe: Probe | None, sent: Awaitable[Any]) -> Admission:
+        if (reply := await sent) is FAILED:
+            return await self.local.admit(tenant, hold, probe)
+        match, denial, readings, spends = reply
+        admission = Admission(match=_decode_match(match))
+        if not hold:
+            return admission
+        admission.readings = [Reading(requests, tokens, reset / 1000) for requests, tokens, reset in readings]
+        if spends and not self.outbox.holds_usage_of(tenant):
+            budgets = ((meter.name, budget.period) for meter in hold.meters for budget in meter.budgets)
+            for (meter, period), spent in zip(budgets, spends, strict=True):
+                self.local.meters.learn_spend(tenant, meter, period, int(spent))
+        if denial:
+            admission.denial = Denial(denial[0].decode(), denial[1], denial[2], denial[3] / 1000)
+            self._in_redis.discard(hold.id)
+        else:
+            self.local.meters.take(tenant, hold)
+        return admission
+
+    def record(self, tenant: str, recording: Recording) -> None:
+        r, options = recording, self._options
+        cap = min(
+            options.index_entries_per_tenant, max(SMALL_INDEX, options.index_entries // max(1, self.large_indexes))
+        )
+        replaced = -1 if r.instead_of is None else r.instead_of
+        arguments = (_pack(r.tag, r.hashes), r.cache, replaced, max(1, round(r.ttl * 1000)), r.tokens, cap)
+        self._recorded[tenant] = self._link.run(scripts.RECORD, layout.index(self._prefix, tenant), *arguments), r.ttl
+        self.local.record(tenant, Recording(r.cache, r.ttl, r.tag, r.tokens, r.hashes[-_LOCAL_TAIL:], r.instead_of))
+
+    def take_large_indexes(self) -> dict[str, int]:
+        """The tenants whose index this process has seen to be large, and for how many milliseconds it will last."""
+        recorded, self._recorded = self._recorded, {}
+        sizes = ((tenant, sent.result(), ttl) for tenant, (sent, ttl) in recorded.items() if sent.done())
+        return {
+            tenant: round(ttl * 1000) for tenant, size, ttl in sizes if size is not FAILED and size * 4 > SMALL_INDEX
+        }
+
+    def settle(self, tenant: str, hold: Hold | None, charge: Charge | None) -> Awaitable[None]:
+        release = None
+        if hold:
+            self.local.meters.release(tenant, hold, tokens_of(charge))
+            if hold.id in self._in_redis:
+                self._in_redis.remove(hold.id)
+                release = hold.id, tokens_of(charge)
+        if charge:
+            self.local.meters.charge(tenant, charge)
+        return self.outbox.add(tenant, release, charge, urgent=hold is not None) if release or charge else DONE
+
+    def renew(self) -> None:
+        self.outbox.flush_all()
+        for tenant, holds in self.local.meters.holds.items():
+            held = [(h.id, [meter.name for meter in h.meters], h.tokens, str(h.cost)) for h, _ in holds.values()]
+            keys = layout.meters(self._prefix, tenant, periods.today())
+            if not self._link.run(scripts.RENEW_HOLDS, keys, self._lease_ms, orjson.dumps(held)).done():
+                self._in_redis.update(holds)
+
+    async def forget(self, tenant: str) -> None:
+        await self.local.forget(tenant)
+        await answer(self._link.command("UNLINK", layout.index(self._prefix, tenant)))
+
+    async def balance(self, tenant: str, meter: str) -> Balance:
+        await asyncio.shield(self.outbox.flush(tenant))
+        keys = layout.meters(self._prefix, tenant, periods.today())
+        active, held, *spent = (int(n or 0) for n in await answer(self._link.run(scripts.BALANCE, keys, meter)))
+        return Balance(dict(zip(periods.PERIODS, spent, strict=True)), held, active)
+
+    async def usage(self, tenant: str, first_day: str, last_day: str) -> Rows:
+        await asyncio.shield(self.outbox.flush(tenant))
+        span = periods.day_number(first_day), periods.day_number(last_day)
+        listed = await answer(self._link.command("ZRANGEBYSCORE", layout.usage_days(self._prefix, tenant), *span))
+        rows: Rows = {}
+        for day in (name.decode() for name in listed):
+            rows |= decode_usage(
+                day, await answer(self._link.command("HGETALL", layout.usage(self._prefix, tenant, day)))
+            )
+        return rows
+
+
+def _pack(tag: int, hashes: Sequence[int]) -> bytes:
+    return struct.pack(f">{len(hashes) + 1}Q", tag, *hashes)
+
+
+@lru_cache(maxsize=16384)
+def _encode_meters(meters: tuple[Meter, ...]) -> bytes:
+    def budgets(meter: Meter) -> list[tuple[int, str, bool]]:
+        return [(periods.PERIODS.index(b.period), str(b.limit), b.enforce) for b in meter.budgets]
+
+    return orjson.dumps([(meter.name, meter.rpm, meter.tpm, meter.concurrency, budgets(meter)) for meter in meters])
+
+
+def _decode_match(reply: list[int]) -> Match:
+    if not reply:
+        return Match()
+    found = list(map(Found, reply[4::3], reply[5::3], reply[6::3]))
+    return Match(found, reply[0], reply[1] if reply[1] >= 0 else None, reply[2], bool(reply[3]))
