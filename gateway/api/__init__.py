@@ -1,0 +1,1 @@
+"""The HTTP surfaces. They read and check requests, and leave the work to the layers below."""

@@ -1,0 +1,38 @@
+"""`/admin/v1/load`: what all replicas together have booked."""
+
+from collections import defaultdict
+
+from aiohttp import web
+
+from gateway.api.replies import json_reply
+from gateway.catalog.live import LiveCatalog
+from gateway.state.contract import State
+
+
+class LoadReport:
+    def __init__(self, catalog: LiveCatalog, state: State) -> None:
+        self._catalog, self._state = catalog, state
+
+    async def get(self, request: web.Request) -> web.Response:
+        load, endpoints = await self._state.fleet.load(), self._catalog.snapshot.endpoints
+        cooling: defaultdict[str, float] = defaultdict(float)  # the longest on the endpoint, or on a key or model of it
+        for scope, seconds in load.cooling.items():
+            owner, *rest = scope.split("\n")
+            if len(rest) < 2:
+                name = "/".join(owner.split("/")[:2])
+                cooling[name] = max(cooling[name], seconds)
+        rows = []
+        # An endpoint that has left this replica's catalog is shown for as long as something is booked on it.
+        for name in dict.fromkeys([*endpoints, *(name for name in load.active_requests if name.count("/") == 1)]):
+            spec = endpoints[name].spec if name in endpoints else None
+            rows.append(
+                {
+                    "endpoint": name,
+                    "active_requests": load.active_requests.get(name, 0),
+                    "prefill_tokens": load.prefill_tokens.get(name, 0),
+                    "max_concurrency": spec and spec.max_concurrency,
+                    "state": spec.state if spec else "removed",
+                    "cooling_seconds": round(cooling[name], 3),
+                }
+            )
+        return json_reply({"data": rows})

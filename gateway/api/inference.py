@@ -1,0 +1,76 @@
+"""The routes that apps call."""
+
+import logging
+import random
+from time import perf_counter
+
+from aiohttp import web
+
+from gateway.api import calls
+from gateway.api.body import read_body
+from gateway.api.models import ModelList
+from gateway.catalog.live import LiveCatalog
+from gateway.errors import GatewayError
+from gateway.proxy.downstream import ClientGone, Downstream
+from gateway.proxy.lifecycle import Job
+from gateway.proxy.services import Services
+from gateway.scheduling.eligibility import not_allowed, not_found
+from gateway.telemetry.outcome import Outcome
+from gateway.telemetry.report import Reporter
+from gateway.tenancy.access import Access
+
+log = logging.getLogger(__name__)
+
+
+class Inference:
+    def __init__(
+        self, services: Services, catalog: LiveCatalog, access: Access, reporter: Reporter, max_body_bytes: int
+    ) -> None:
+        self.active = 0
+        self._services, self._catalog, self._access, self._reporter = services, catalog, access, reporter
+        self._max_body_bytes = max_body_bytes
+        self._models = ModelList(catalog, services)
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        outcome = Outcome(f"req_{random.getrandbits(96):024x}", perf_counter())
+        downstream = Downstream(request, outcome.id)
+        self.active += 1
+        try:
+            try:
+                return await self._serve(request, downstream, outcome)
+            except ClientGone:
+                return downstream.hang_up()
+            except GatewayError as refusal:
+                error = refusal
+            except Exception:
+                log.exception("Request %s failed inside the gateway", outcome.id)
+                error = GatewayError("internal", "The gateway failed. Its log has the cause, under this request's id.")
+            outcome.status, outcome.code = error.status, error.code
+            return await downstream.fail(error)
+        finally:
+            self.active -= 1
+            self._reporter.report(outcome)
+
+    async def _serve(self, request: web.Request, downstream: Downstream, outcome: Outcome) -> web.StreamResponse:
+        route, path_model = calls.split_path(request.path)
+        is_model_list = request.method in ("GET", "HEAD") and route.partition("/")[0] == "models"
+        if not is_model_list and request.method != "POST":
+            raise calls.no_such_route()
+        outcome.format = "models" if is_model_list else calls.format_of(route)
+        caller = self._access.authenticate(request.headers)
+        outcome.tenant, outcome.key = caller.tenant.name, caller.key_id
+        if is_model_list:
+            body = await self._models.describe(caller, route.partition("/")[2])
+            outcome.status = 200
+            return downstream.whole(200, body)
+
+        snapshot = self._catalog.snapshot
+        call, asked = calls.read_call(
+            outcome.format, route, await read_body(request, self._max_body_bytes), request.headers, path_model
+        )
+        if not (model := snapshot.model(asked)):
+            raise not_found(asked)
+        outcome.model, outcome.streamed = model.name, call.streamed
+        if not caller.may_use(model, asked):
+            raise not_allowed(asked)
+        return await Job(self._services, snapshot, caller, model, asked, call, downstream, outcome).run()

@@ -1,0 +1,56 @@
+"""`/v1/models`: what one caller may ask for."""
+
+import time
+from typing import Any
+
+import orjson
+
+from gateway.catalog.live import LiveCatalog
+from gateway.catalog.snapshot import Caller, Model, Snapshot
+from gateway.proxy.services import Services
+from gateway.scheduling.eligibility import lists, not_found
+
+
+class ModelList:
+    def __init__(self, catalog: LiveCatalog, services: Services) -> None:
+        self._catalog, self._services = catalog, services
+        self._created = int(time.time())
+
+    async def describe(self, caller: Caller, name: str) -> bytes:
+        """One model, or with no name all of them."""
+        snapshot = self._catalog.snapshot
+        await self._services.listings.refresh({*snapshot.patterns, *snapshot.models.values()})
+        if not name:
+            names = [one for one in self._names(snapshot) if self._is_usable(snapshot, caller, one)]
+            return orjson.dumps({"object": "list", "data": [self._entry(one) for one in names]})
+        if not (name.isprintable() and self._is_usable(snapshot, caller, name)):
+            raise not_found(name[:256] if name.isprintable() else "")
+        return orjson.dumps(self._entry(name))
+
+    def _names(self, snapshot: Snapshot) -> dict[str, None]:
+        endpoints = {route.endpoint for model in snapshot.patterns for route in model.routes if not route.model}
+        listed = {name for endpoint in endpoints for name in (*self._list_of(endpoint.id), *endpoint.spec.model_map)}
+        return dict.fromkeys([*snapshot.models, *sorted(listed)])
+
+    def _list_of(self, endpoint: str) -> frozenset[str]:
+        facts = self._services.facts.get(endpoint)
+        return (facts and facts.models) or frozenset()
+
+    def _is_usable(self, snapshot: Snapshot, caller: Caller, name: str) -> bool:
+        model = snapshot.model(name)
+        return bool(model and caller.may_use(model, name) and self._has_route(snapshot, caller, model, name))
+
+    def _has_route(self, snapshot: Snapshot, caller: Caller, model: Model, name: str) -> bool:
+        for route in model.routes:
+            endpoint = route.endpoint
+            is_named = (route.model or name in endpoint.spec.model_map) and not model.spec.listed_only
+            if (
+                endpoint.provider.name in caller.tenant.providers
+                and (is_named or lists(self._list_of(endpoint.id), route.upstream_model(name)))
+                and (not caller.budgeted or snapshot.price(route, name))
+            ):
+                return True
+        return False
+
+    def _entry(self, name: str) -> dict[str, Any]:
+        return {"id": name, "object": "model", "created": self._created, "owned_by": "warmgate"}

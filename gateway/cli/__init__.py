@@ -1,0 +1,37 @@
+"""The `warmgate` command. Each subcommand imports what it needs as it runs, so that the others start quickly."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from gateway import __version__
+from gateway.cli.check import check
+from gateway.cli.serve import demo, serve
+from gateway.errors import StartupError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(serve)
+app.command()(demo)
+app.command()(check)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"warmgate {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """A multi-tenant AI gateway that sends each request where its prompt is already cached."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="warmgate")
+    except StartupError as error:
+        print(error, file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,75 @@
+"""`warmgate serve` and `warmgate demo`. A flag left out falls back on its WARMGATE_ variable."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from gateway.errors import StartupError
+
+if TYPE_CHECKING:
+    from gateway.catalog.loading import Source
+    from gateway.settings import Settings
+
+Host = Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")]
+Port = Annotated[int | None, Option(help="The port to listen on.", show_default="8080")]
+
+
+def serve(
+    config: Annotated[Path | None, Option(metavar="FILE", help="The catalog: providers, models, tenants.")] = None,
+    upstream: Annotated[
+        list[str] | None, Option(metavar="URL", help="A server to pool, with no file. Repeat it.")
+    ] = None,
+    host: Host = None,
+    port: Port = None,
+    metrics_port: Annotated[int | None, Option(help="Serve /metrics here too, with no key.")] = None,
+    allow_anonymous: Annotated[
+        bool, Option("--allow-anonymous", help="With no tenants, serve anyone, even off loopback.")
+    ] = False,
+    allowed_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A Host or Origin that anonymous callers may use. Repeat it.")
+    ] = None,
+    drain_delay: Annotated[
+        str | None, Option(metavar="TIME", help="On SIGTERM, keep accepting for this long.", show_default="0")
+    ] = None,
+    drain_timeout: Annotated[
+        str | None, Option(metavar="TIME", help="Then give running requests this long.", show_default="5m")
+    ] = None,
+) -> None:
+    """Run the gateway."""
+    from gateway import server
+    from gateway.settings import load_settings
+
+    settings = load_settings(
+        config=config,
+        upstream=upstream or None,
+        host=host,
+        port=port,
+        metrics_port=metrics_port,
+        allow_anonymous=allow_anonymous or None,
+        allowed_host=allowed_host or None,
+        drain_delay=drain_delay,
+        drain_timeout=drain_timeout,
+    )
+    server.run(partial(server.serve, settings, _source(settings)), settings.log_level)
+
+
+def _source(settings: "Settings") -> "Source":
+    from gateway.catalog import loading
+    from gateway.settings import environment
+
+    if settings.config and settings.upstream:
+        raise StartupError("Give --config or --upstream, not both.")
+    if settings.config:
+        return loading.load_file(settings.config, environment())
+    return loading.from_upstreams(settings.upstream) if settings.upstream else loading.from_variables(environment())
+
+
+def demo(host: Host = None, port: Port = None) -> None:
+    """Run the gateway over simulated workers, with sample traffic. It needs no key and no model."""
+    from gateway import server
+    from gateway.demo.show import run_demo
+    from gateway.settings import load_settings
+
+    server.run(partial(run_demo, load_settings(host=host, port=port)), "warning")

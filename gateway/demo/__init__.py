@@ -1,0 +1,1 @@
+"""`warmgate demo`: simulated workers and sample traffic around a real gateway."""

@@ -1,0 +1,1 @@
+"""What a replica learns of its endpoints, and its connections to them."""

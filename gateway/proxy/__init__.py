@@ -1,0 +1,1 @@
+"""One request's life: admit, rank, book, send, relay, settle."""

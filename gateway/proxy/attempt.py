@@ -1,0 +1,156 @@
+"""One try at one endpoint. Nothing reaches the client before real output does, so until then another may be tried."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import aiohttp
+
+from gateway.catalog.snapshot import Route
+from gateway.fleet.client import UPSTREAM_ERRORS, Progress, UpstreamClient, failure_of, read_up_to
+from gateway.proxy.deadlines import Deadlines
+from gateway.proxy.downstream import EVENT_STREAM, JSON, ClientGone, Downstream
+from providers.exchange import Call, Exchange
+from providers.failures import Failure, Kind, broken, classify
+from providers.relay import Relay
+from providers.usage import Usage
+
+MAX_REPLY_BYTES = 256 << 20  # one that is not streamed: a full batch of embeddings is half of this
+MAX_ERROR_BYTES = 1 << 20
+MAX_OPENING_BYTES = 4 << 20  # events held back before real output
+_ERROR_BODY_SECONDS = 5.0
+_LINGER_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class Ending:
+    """What the client has yet to get. It is sent after the request is settled."""
+
+    data: bytes
+    content_type: str = JSON
+
+
+class Attempt:
+    def __init__(
+        self, call: Call, exchange: Exchange, route: Route, downstream: Downstream, on_output: Callable[[], None]
+    ) -> None:
+        self.route = route
+        self.progress = Progress()
+        self.reply_headers: Mapping[str, str] = {}
+        self.started = False  # real output has come
+        self.complete = False
+        self._streamed, self._is_opaque = call.streamed, call.format == "other"
+        self._exchange, self._downstream, self._on_output = exchange, downstream, on_output
+        self._deadlines = Deadlines(route.endpoint.provider.timeouts, call.streamed)
+        self._relay: Relay | None = None
+        self._usage: Usage | None = None
+        self._output_estimate = 0
+
+    def used(self, input_estimate: int) -> tuple[Usage, bool]:
+        """The tokens used so far, and whether that is an estimate."""
+        relay = self._relay
+        usage = relay.usage if relay else self._usage
+        if usage and self.complete:
+            return usage, False
+        usage = usage or Usage(input_estimate)
+        usage.output_tokens = max(usage.output_tokens, relay.output_estimate() if relay else self._output_estimate)
+        return usage, True
+
+    async def run(self, client: UpstreamClient, request_id: str) -> Ending | Failure:
+        exchange, route = self._exchange, self.route
+        timeouts = route.endpoint.provider.timeouts
+        headers = {"x-request-id": request_id, **exchange.headers, **route.account.headers}
+        response = None
+        try:
+            async with self._deadlines:
+                response = await client.send(
+                    "POST", exchange.url, headers, exchange.body, timeouts.connect, self.progress
+                )
+                self.reply_headers = response.headers
+                return await self._receive(response)
+        except UPSTREAM_ERRORS as error:
+            if not (expired := self._deadlines.expired):
+                return failure_of(error, self.progress)
+            if self._downstream.writing:
+                raise ClientGone from None
+            return Failure(Kind.TIMEOUT, f"ran into the {expired} timeout of {getattr(timeouts, expired):g} s")
+        finally:
+            if response is not None and response.connection is not None:
+                if self.complete:  # its last bytes may be a moment behind; with them it goes back to the pool
+                    asyncio.get_running_loop().call_later(_LINGER_SECONDS, response.close)
+                else:
+                    response.close()
+
+    async def _receive(self, response: aiohttp.ClientResponse) -> Ending | Failure:
+        if not 200 <= response.status < 300:
+            return await _refusal(response)
+        content_type = response.headers.get("content-type", JSON)
+        is_json, is_events = "json" in content_type and "ndjson" not in content_type, EVENT_STREAM in content_type
+        if (is_events and self._is_opaque) or (self._streamed and not is_json and not self._is_opaque):
+            return await self._stream(response, self._exchange.relay(), content_type if is_events else EVENT_STREAM)
+        if self._is_opaque and not is_json:
+            return await self._stream(response, _Bytes(), content_type)
+        body, is_all = await read_up_to(response, MAX_REPLY_BYTES)
+        if not is_all:
+            return broken(f"sent a reply of over {MAX_REPLY_BYTES >> 20} MiB")
+        reply = self._exchange.read(body)
+        if reply.failure:
+            return reply.failure
+        if self._streamed and not self._is_opaque:  # an SDK would read it as a stream with nothing in it
+            return broken("answered a streamed request with a reply that is not a stream")
+        self._usage, self._output_estimate = reply.usage, reply.output_estimate
+        self.started = self.complete = True
+        self._on_output()
+        return Ending(reply.body, content_type if is_json else JSON)
+
+    async def _stream(self, response: aiohttp.ClientResponse, relay: Relay, content_type: str) -> Ending | Failure:
+        self._relay = relay
+        read, downstream, deadlines = response.content.readany, self._downstream, self._deadlines
+        now = asyncio.get_running_loop().time
+        opening = bytearray()
+        while True:
+            output = relay.feed(chunk) if (chunk := await read()) else relay.finish()
+            if not self.started:
+                if relay.failure:
+                    return relay.failure
+                opening += output
+                if not (relay.started or relay.done):
+                    if len(opening) > MAX_OPENING_BYTES:
+                        return broken("sent too much without any output")
+                    continue
+                output, opening = bytes(opening), bytearray()
+                self.started, self._exchange.body = True, b""  # no failover from here on, so no need of the body
+                self._on_output()
+                await downstream.begin(content_type)
+            if relay.done and not relay.failure:
+                self.complete = True
+                return Ending(output, content_type)
+            deadlines.heard_at = now()
+            if output:
+                await downstream.write(output)
+            if relay.failure:
+                return relay.failure
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> Failure:
+    try:
+        async with asyncio.timeout(_ERROR_BODY_SECONDS):
+            body, _ = await read_up_to(response, MAX_ERROR_BYTES)
+    except UPSTREAM_ERRORS:
+        body = b""  # the status says enough
+    return classify(response.status, body, response.headers)
+
+
+class _Bytes(Relay):
+    """A reply that is neither JSON nor events, such as speech."""
+
+    def feed(self, chunk: bytes) -> bytes:
+        self.started = True
+        return chunk
+
+    def finish(self) -> bytes:
+        self.done = True
+        return b""
+
+    def output_estimate(self) -> int:
+        return 0

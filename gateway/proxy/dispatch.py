@@ -1,0 +1,54 @@
+"""From a ranking to a booking."""
+
+import random
+
+from gateway.scheduling.contracts import Candidate, Request
+from gateway.state.contract import Bid, Booked, Fleet, KeyLimits, Offer, Refused
+
+# Every replica's bookings go through one Redis slot, so a large pool sends it only its best few and a sample.
+_BEST, _SAMPLE = 8, 8
+
+
+async def book(
+    fleet: Fleet, request: Request, ranking: list[Candidate], tokens: int
+) -> tuple[Candidate, Offer, bool] | Refused:
+    """Return the booked candidate, its offer, and whether it has failed lately."""
+    rounds = [ranking] if len(ranking) <= _BEST + _SAMPLE else [_shortlist(ranking), ranking]
+    for candidates in rounds:
+        offers = [_offer(request, candidate) for candidate in candidates]
+        outcome = await fleet.book(
+            Bid(request.id, offers, tokens, request.routing.request_tokens, candidates is ranking)
+        )
+        if isinstance(outcome, Booked):
+            return candidates[outcome.offer], offers[outcome.offer], outcome.suspect
+    assert isinstance(outcome, Refused)
+    return outcome
+
+
+def _shortlist(ranking: list[Candidate]) -> list[Candidate]:
+    """A later tier is never in it unless all of the earlier ones are."""
+    last_tier = ranking[_BEST].tier
+    rest = [candidate for candidate in ranking[_BEST:] if candidate.tier == last_tier]
+    return ranking[:_BEST] + random.sample(rest, min(_SAMPLE, len(rest)))
+
+
+def _offer(request: Request, candidate: Candidate) -> Offer:
+    route = candidate.route
+    warm = candidate.holder or request.model.spec.mode != "cache_affinity" or request.call.format == "embeddings"
+    limits = None
+    if given := route.account.limits:
+        kept = 0 if warm else request.routing.warm_reserve
+        rpm, tpm = (limit and max(1, limit - int(limit * kept)) for limit in (given.rpm or 0, given.tpm or 0))
+        limits = KeyLimits(rpm, tpm, given.concurrency or 0)
+    return Offer(
+        route.endpoint.id,
+        route.account.id,
+        route.model or request.asked,
+        candidate.tier,
+        candidate.cost,
+        candidate.load_coefficient,
+        max(0, request.tokens - candidate.cached_tokens),
+        route.endpoint.spec.max_concurrency or 0,
+        warm,
+        limits,
+    )

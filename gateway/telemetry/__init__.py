@@ -1,0 +1,1 @@
+"""Metrics and logs. Neither ever holds a prompt or a secret."""

@@ -1,0 +1,65 @@
+"""Prometheus metrics. Every label's values come from the catalog or from a fixed list."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+
+from gateway.telemetry.outcome import Outcome
+
+_WAITS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_REDIS_WAITS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5)
+
+
+def _bound(metric: Any) -> Callable[..., Any]:
+    """`labels` takes a lock and checks its arguments on every call."""
+    return lru_cache(maxsize=65536)(metric.labels)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Callable[..., Any]:
+            return _bound(Counter(f"warmgate_{name}", text, labels, registry=registry))
+
+        def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Callable[..., Any]:
+            return _bound(Histogram(f"warmgate_{name}", text, labels, buckets=buckets, registry=registry))
+
+        self._requests = counter("requests", "Requests, by how they ended.", "format", "model", "endpoint", "status")
+        self._tokens = counter("tokens", "Tokens; input includes cached.", "model", "endpoint", "kind")
+        self._affinity = counter(
+            "affinity", "Served requests, by the key that their endpoint matched.", "model", "kind"
+        )
+        self._failovers = counter("failovers", "Attempts that an upstream failed.", "endpoint", "reason")
+        self._ttft = histogram(
+            "ttft_seconds", "From arrival to first output, for streams.", _WAITS, "model", "endpoint"
+        )
+        self._duration = histogram("request_seconds", "From arrival to the end of the reply.", _WAITS, "model")
+        self._redis = histogram("redis_seconds", "Round trips to Redis.", _REDIS_WAITS, "call")
+        self.bookings = _bound(Gauge("warmgate_bookings", "This replica's bookings.", ["endpoint"], registry=registry))
+
+    def watch(self, name: str, text: str, read: Callable[[], float]) -> None:
+        """A gauge that is read when the metrics are."""
+        Gauge(f"warmgate_{name}", text, registry=self.registry).set_function(read)
+
+    def redis_call(self, name: str, seconds: float) -> None:
+        self._redis(name).observe(seconds)
+
+    def request(self, outcome: Outcome, seconds: float) -> None:
+        model, endpoint = outcome.model, outcome.endpoint
+        self._requests(outcome.format, model, endpoint, outcome.status).inc()
+        for failure in outcome.failures:
+            self._failovers(failure.endpoint, failure.kind).inc()
+        if outcome.ttft is not None:
+            self._ttft(model, endpoint).observe(outcome.ttft)
+        if usage := outcome.usage:
+            self._duration(model).observe(seconds)
+            self._affinity(model, outcome.affinity).inc()
+            self._tokens(model, endpoint, "input").inc(usage.input_tokens)
+            self._tokens(model, endpoint, "output").inc(usage.output_tokens)
+            if usage.cached_tokens is not None:
+                self._tokens(model, endpoint, "cached").inc(usage.cached_tokens)

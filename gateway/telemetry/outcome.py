@@ -1,0 +1,35 @@
+"""What became of one request, for the log and the metrics."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from providers.usage import Usage
+
+ABANDONED = 499  # as nginx has it: the client left
+
+
+class Failover(NamedTuple):
+    endpoint: str
+    kind: str
+    reason: str
+
+
+@dataclass(slots=True)
+class Outcome:
+    id: str
+    started: float  # by perf_counter
+    format: str = ""
+    tenant: str = ""
+    key: str = ""
+    model: str = ""  # the catalog's name for it, never a caller's own text
+    streamed: bool = False
+    endpoint: str = ""
+    affinity: str = "none"
+    attempts: int = 0
+    failures: list[Failover] = field(default_factory=list)
+    status: int = ABANDONED  # what the client was told, or would have been had its stream not begun
+    code: str = ""
+    ttft: float | None = None
+    usage: Usage | None = None
+    estimated: bool = False
+    cost: int = 0

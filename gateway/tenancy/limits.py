@@ -1,0 +1,101 @@
+"""What a request reserves of its limits and budgets, and what its caller is told of them. Pure."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from gateway.catalog.prices import NANO, Price
+from gateway.catalog.schema import Holds
+from gateway.catalog.snapshot import TENANT_METER, Meter
+from gateway.errors import GatewayError
+from gateway.state.contract import Denial, Hold, Reading
+from providers.exchange import Call
+from providers.usage import Usage
+
+OUTPUT_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+_GENERATING = ("chat", "completions", "responses", "messages")
+_MAX_CHOICES = 128
+
+
+def output_allowance(call: Call, holds: Holds) -> tuple[int, bool]:
+    """The output tokens to reserve, and whether the caller named a number."""
+    if call.format not in _GENERATING:
+        return 0, True
+    body = call.body
+    choices = min(_positive(body.get("n")) or 1, _MAX_CHOICES)
+    asked = max(_positive(body.get(name)) for name in OUTPUT_LIMIT_FIELDS)
+    return choices * min(asked or holds.default_output_tokens, holds.max_output_tokens), asked > 0
+
+
+def _positive(value: Any) -> int:
+    return int(value) if type(value) in (int, float) and value > 0 else 0
+
+
+def worst_cost(prices: Iterable[Price], input_tokens: int, output_tokens: int) -> int:
+    """The endpoint is not chosen yet, so assume the dearest, with nothing cached."""
+    usage = Usage(input_tokens, output_tokens)
+    return max((price.cost(usage) for price in prices), default=0)
+
+
+def check_fits(hold: Hold) -> None:
+    for meter in hold.meters:
+        if 0 < meter.tpm < hold.tokens:
+            raise GatewayError(
+                "rate_limited",
+                f"This request needs about {hold.tokens} tokens, and {_owner(meter)} may use {meter.tpm} a minute. "
+                "Shorten the prompt or lower the output limit.",
+                retryable=False,
+            )
+
+
+def refusal(hold: Hold, denial: Denial) -> GatewayError:
+    meter = hold.meters[denial.meter]
+    owner = _owner(meter)
+    if denial.reason in ("budget", "held"):
+        budget = meter.budgets[denial.budget]
+        period = "in total" if budget.period == "total" else f"a {budget.period}"
+        name = f"The budget of {owner} ({_dollars(budget.limit)} {period})"
+        if denial.reason == "budget":
+            message = f"{name} cannot cover this request, estimated at {_dollars(hold.cost)}."
+            return GatewayError("insufficient_quota", message, retryable=False)
+        message = f"{name} is not spent, but the rest is held for running requests. Try again when they finish."
+    else:
+        limit = {
+            "rpm": f"{meter.rpm} requests a minute",
+            "tpm": f"{meter.tpm} tokens a minute",
+            "concurrency": f"{meter.concurrency} requests at once",
+        }[denial.reason]
+        message = f"Rate limit reached: {owner} may use {limit}."
+    return GatewayError("rate_limited", message, retry_after=denial.retry_after)
+
+
+def rate_headers(meters: Sequence[Meter], readings: Sequence[Reading]) -> dict[str, str]:
+    """As OpenAI sends them, for whichever of the tenant and the key has less left."""
+    headers = {}
+    pairs = list(zip(meters, readings, strict=True))
+    for unit, standings in (
+        ("requests", [(meter.rpm - used.requests, meter.rpm, used.reset) for meter, used in pairs if meter.rpm]),
+        ("tokens", [(meter.tpm - used.tokens, meter.tpm, used.reset) for meter, used in pairs if meter.tpm]),
+    ):
+        if standings:
+            left, limit, reset = min(standings)
+            headers[f"x-ratelimit-limit-{unit}"] = str(limit)
+            headers[f"x-ratelimit-remaining-{unit}"] = str(max(0, left))
+            headers[f"x-ratelimit-reset-{unit}"] = _duration(reset)
+    return headers
+
+
+def _duration(seconds: float) -> str:
+    milliseconds = round(seconds * 1000)
+    if 0 < milliseconds < 1000:
+        return f"{milliseconds}ms"
+    minutes, milliseconds = divmod(milliseconds, 60_000)
+    return f"{minutes}m{milliseconds / 1000:g}s" if minutes else f"{milliseconds / 1000:g}s"
+
+
+def _owner(meter: Meter) -> str:
+    return "this tenant" if meter.name == TENANT_METER else "this key"
+
+
+def _dollars(amount: int) -> str:
+    whole, part = divmod(amount, NANO)
+    return f"${whole}.{f'{part:09}'.rstrip('0').ljust(2, '0')}"
