@@ -11,6 +11,9 @@ _DEPLOYMENT_ROUTES = ("chat/", "completions", "embeddings", "audio/", "images/")
 
 class Azure(Site):
     hosted = True
+    formats = ("chat", "responses")
+    possible_formats = formats
+    dialect = "openai"
 
     def base_path(self, path: str) -> str:
         return _OWN_PATH.sub("", path) + "/openai"

@@ -1,62 +1,293 @@
 """From a client's call and a chosen target to the bytes to send, and the reader of the reply."""
 
-from collections.abc import Mapping
+import hashlib
+import secrets
+import time
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
-from providers.base import Site
-from providers.formats import chat_relay, fields, multipart
+from providers.base import Site, with_query
+from providers.bedrock import Bedrock
+from providers.call import COUNT_ROUTES, Call, Needs, check, convertible, is_state_route, needs, obstacle, state_refs
+from providers.formats import (
+    chat_relay,
+    converted,
+    decoding,
+    fields,
+    gemini_embeddings,
+    history,
+    messages_relay,
+    responses_relay,
+    seals,
+)
+from providers.formats.codecs import CLIENTS, UPSTREAMS, nearest
+from providers.formats.errors import error_body, error_event, refusal_body
 from providers.formats.fields import Params
+from providers.formats.ir import Invalid, Target
+from providers.formats.survey import Bond, StateRef
+from providers.formats.writer import Context, Reader, dumps
 from providers.relay import Relay, Reply
+from providers.usage import Usage
 
+__all__ = [
+    "Bond",
+    "Call",
+    "Exchange",
+    "Invalid",
+    "Needs",
+    "StateRef",
+    "Steering",
+    "check",
+    "error_body",
+    "error_event",
+    "is_state_route",
+    "nearest",
+    "needs",
+    "obstacle",
+    "prepare",
+    "refusal_body",
+    "state_refs",
+]
+
+MAX_DROPPED = 32  # they go in a header
+_MAX_CACHE_KEY = 64
 _GENERATING = ("chat", "completions")
+_MARK = seals.MARK.encode()
+_QUERY_NAMES = frozenset(
+    (
+        "after",
+        "before",
+        "beta",
+        "include",
+        "include[]",
+        "include_obfuscation",
+        "limit",
+        "order",
+        "starting_after",
+        "stream",
+    )
+)
 
 
-@dataclass(slots=True)
-class Call:
-    """A client's request, checked."""
+@dataclass(frozen=True, slots=True)
+class Steering:
+    """What the gateway adds to a request for the sake of the upstream's cache, or takes from it to move it."""
 
-    format: str  # chat, completions, embeddings, or other
-    route: str  # the path without its version: chat/completions
-    raw: bytes
-    body: dict[str, Any]  # `raw` parsed; of a form, its short text fields
-    streamed: bool
-    headers: Mapping[str, str]
-    private_fields: tuple[str, ...] = ()  # in the body, and meant for the gateway alone
-    form: multipart.Form | None = None
+    prompt_cache_key: str | None = None  # for OpenAI and Azure, if the caller sent none
+    cache_salt: str | None = None  # for vLLM and SGLang, in place of the caller's
+    breakpoints: bool = True  # for converted requests to Anthropic and Bedrock that have no markers
+    foreign: Container[str] = ()  # ids of strippable state refs that this account did not issue
+
+
+_NO_STEERING = Steering()
 
 
 class Exchange:
     """One attempt at a call, in the client's own format."""
 
-    def __init__(self, call: Call, site: Site, model: str, params: Params | None) -> None:
+    def __init__(
+        self, call: Call, site: Site, model: str, params: Params | None, steering: Steering = _NO_STEERING
+    ) -> None:
         self._call = call
+        self._site = site
         self._asked_for_usage = False
-        self.url = site.url(call.route, model)
-        self.headers = {"content-type": call.headers["content-type"] if call.form else "application/json"}
-        self.dropped = [name for name in params.drop if name in call.body] if params else []
+        self.method = call.method
+        self.streamed = call.streamed  # whether a successful reply is for `relay` rather than `read`
+        self.content_type: str | None = None  # for the client; None means the upstream's own
+        self.ready: Reply | None = None  # the answer, if no upstream need be asked
+        self.url = ""
+        self.headers: dict[str, str] = {}
+        self.body = b""
+        self.dropped: list[str] = []
+        self._build(model, params, steering)
+        if self.dropped:
+            self.dropped = list(dict.fromkeys(self.dropped))[:MAX_DROPPED]
+
+    def _build(self, model: str, params: Params | None, steering: Steering) -> None:
+        call, site = self._call, self._site
+        self.url = site.address(call.route, model, call.streamed)
+        if call.query and call.format in ("responses", "messages") and not isinstance(site, Bedrock):
+            self.url = with_query(self.url, urlencode([p for p in parse_qsl(call.query) if p[0] in _QUERY_NAMES]))
+        self.headers = site.format_headers(call.format, call.headers)
+        if call.raw:
+            self.headers["content-type"] = call.headers["content-type"] if call.form else "application/json"
+        if call.format == "responses" and is_state_route(call.route):
+            self.body = call.raw
+            return
+        remove = list(call.private_fields)
         put: dict[str, Any] = {} if call.body.get("model") == model else {"model": model}
         if call.streamed and call.format in _GENERATING:
             options = call.body.get("stream_options") or {}
             if not options.get("include_usage"):
                 self._asked_for_usage = True
                 put["stream_options"] = options | {"include_usage": True}
-        if not (put or params or call.private_fields):
-            self.body = call.raw
-        elif call.form:
-            self.body = call.form.edit(call.private_fields, put, params)
-        else:
-            self.body = fields.edit(call.raw, call.private_fields, put, params)
+        if call.form:
+            self.dropped = [name for name in params.drop if name in call.body] if params else []
+            self.body = call.form.edit(remove, put, params) if put or params or remove else call.raw
+            return
+        self._edit_content(put, remove, params, steering)
+        if call.route in ("chat/completions", "completions", "responses", "messages"):
+            put |= _cache_fields(site, call.format, steering, None, bool(call.body.get("prompt_cache_key")))
+        if isinstance(site, Bedrock):
+            self.content_type = _content_type(call)
+            extra, flags = site.invoke_fields(call.headers)
+            self.dropped += [f"anthropic-beta.{decoding.label(flag)}" for flag in flags]
+            put.pop("model", None)
+            put, remove = put | extra, [*remove, "model", "stream"]
+        self.body = fields.edit(call.raw, remove, put, params) if put or params or remove else call.raw
+
+    def _edit_content(self, put: dict[str, Any], remove: list[str], params: Params | None, steering: Steering) -> None:
+        """The edits below the top level. They are rare, and only the fields that they touch are rewritten."""
+        call = self._call
+        if params and params.drop:
+            self.dropped += fields.prune(call.body, params.drop)[1]
+        nested = params is not None and any(name not in call.body for name in self.dropped)
+        adapts = call.format in CLIENTS and (bool(steering.foreign) or _MARK in call.raw)
+        system = call.body.get("system")
+        if nested or adapts:
+            exact = decoding.parse(call.raw)
+            body = fields.prune(exact, params.drop if params else ())[0]
+            remove += [name for name in exact if name not in body]
+            put |= {name: value for name, value in body.items() if value is not exact[name]}
+            if adapts:
+                changed, dropped = history.adapt(call.format, body, steering.foreign)
+                put |= changed
+                self.dropped += dropped
+        if call.format == "messages" and self._site.dialect != "anthropic":
+            if rest := history.without_billing(system):
+                put["system"] = rest
+            elif rest is not None:
+                remove.append("system")
+
+    def _stored(self) -> bool:
+        return self._site.stores_responses and self._call.body.get("store") is not False
 
     def relay(self) -> Relay:
         """The reader of a streamed reply."""
-        if self._call.format not in _GENERATING:
+        call = self._call
+        if call.format == "messages":
+            return messages_relay.MessagesRelay(self._site.framer(call.format))
+        if call.format == "responses":
+            return responses_relay.ResponsesRelay(stored=self._stored(), lookup=is_state_route(call.route))
+        if call.format not in _GENERATING:
             return chat_relay.OpaqueRelay()
-        choices = self._call.body.get("n")
+        choices = call.body.get("n")
         return chat_relay.ChatRelay(
             withhold_usage=self._asked_for_usage, choices=choices if type(choices) is int and choices > 0 else 1
         )
 
     def read(self, body: bytes) -> Reply:
         """Read a whole JSON reply."""
+        call = self._call
+        if call.route in COUNT_ROUTES:
+            return Reply(body, Usage(), chat_relay.read_reply(body).failure)
+        if call.format == "messages":
+            return messages_relay.read_reply(body)
+        if call.format == "responses":
+            return responses_relay.read_reply(body, stored=self._stored(), lookup=is_state_route(call.route))
         return chat_relay.read_reply(body)
+
+
+class _Converted(Exchange):
+    def __init__(
+        self, call: Call, site: Site, format: str, model: str, params: Params | None, steering: Steering
+    ) -> None:
+        self._format = format
+        super().__init__(call, site, model, params, steering)
+
+    def _build(self, model: str, params: Params | None, steering: Steering) -> None:
+        call, site, format = self._call, self._site, self._format
+        request = convertible(call, params)
+        self.url = site.address(UPSTREAMS[format].route, model, call.streamed)
+        self.headers = site.format_headers(format, {}) | {"content-type": "application/json"}
+        self.content_type = _content_type(call)
+        limit = (params.override.get("max_tokens") or params.default.get("max_tokens")) if params else None
+        target = Target(
+            model,
+            site.dialect,
+            call.streamed,
+            self.headers.get("anthropic-version", ""),
+            steering.breakpoints,
+            limit if type(limit) is int else None,
+            steering.foreign,
+        )
+        body = UPSTREAMS[format].encode(request, target)
+        body |= _cache_fields(site, format, steering, request.cache_key or "", False)
+        if site.takes_cache_salt and "cache_salt" in call.body:
+            body.setdefault("cache_salt", call.body["cache_salt"])
+        if isinstance(site, Bedrock) and format == "messages":
+            body = site.invoke_fields({})[0] | {name: body[name] for name in body if name not in ("model", "stream")}
+        self.dropped = request.dropped + target.dropped
+        self._finish(body, params)
+        echoed = fields.prune(call.body, params.drop)[0] if params else call.body
+        id = secrets.token_hex(12)
+        self._context = Context(request, echoed, format, model, id, int(time.time()), call.input_estimate())
+
+    def _finish(self, body: dict[str, Any], params: Params | None) -> None:
+        if params:
+            body, dropped = fields.prune(body, params.drop)
+            body = params.apply(body)
+            self.dropped += dropped
+        self.body = dumps(body)
+
+    def _reader(self) -> Reader:
+        return UPSTREAMS[self._format].reader(CLIENTS[self._call.format].writer(self._context))
+
+    def relay(self) -> Relay:
+        return converted.ConvertedRelay(self._reader(), self._site.framer(self._format))
+
+    def read(self, body: bytes) -> Reply:
+        return converted.read_reply(self._reader(), body)
+
+
+class _GeminiEmbeddings(_Converted):
+    def _build(self, model: str, params: Params | None, steering: Steering) -> None:
+        self._model = model
+        self.url = self._site.url("embeddings", model)
+        self.headers = {"content-type": "application/json"}
+        self.streamed, self.content_type = False, "application/json"
+        body, self.dropped = fields.prune(self._call.body, params.drop if params else ())
+        known = ("model", "input", "dimensions", "encoding_format", "user", *self._call.private_fields)
+        self.dropped += [decoding.label(name) for name in body if name not in known]
+        self._finish(gemini_embeddings.encode(body, model), params)
+
+    def read(self, body: bytes) -> Reply:
+        return gemini_embeddings.read_reply(body, self._call.body, self._model)
+
+
+class _Estimated(Exchange):
+    """A count of tokens for an upstream that cannot be asked for one."""
+
+    def _build(self, model: str, params: Params | None, steering: Steering) -> None:
+        kind = {"object": "response.input_tokens"} if self._call.format == "responses" else {}
+        self.streamed, self.content_type = False, "application/json"
+        self.ready = Reply(dumps(kind | {"input_tokens": self._call.input_estimate()}), Usage())
+
+
+def prepare(
+    call: Call, site: Site, upstream_format: str, model: str, params: Params | None, steering: Steering = _NO_STEERING
+) -> Exchange:
+    """Raises Invalid if there is an `obstacle`."""
+    if call.route in COUNT_ROUTES and (upstream_format != call.format or isinstance(site, Bedrock)):
+        return _Estimated(call, site, model, params)
+    if upstream_format == call.format:
+        return Exchange(call, site, model, params, steering)
+    kind = _GeminiEmbeddings if call.format == "embeddings" else _Converted
+    return kind(call, site, upstream_format, model, params, steering)
+
+
+def _content_type(call: Call) -> str:
+    return "text/event-stream" if call.streamed else "application/json"
+
+
+def _cache_fields(site: Site, format: str, steering: Steering, carried: str | None, has_key: bool) -> dict[str, str]:
+    """`carried` is the caller's key if the request was converted, or "" if it had none."""
+    put = {}
+    takes_key = site.dialect == "openai" or (format == "responses" and carried is not None)
+    if format in ("chat", "responses") and takes_key and not has_key and (key := carried or steering.prompt_cache_key):
+        put["prompt_cache_key"] = key if len(key) <= _MAX_CACHE_KEY else hashlib.sha256(key.encode()).hexdigest()
+    if steering.cache_salt and site.takes_cache_salt:
+        put["cache_salt"] = steering.cache_salt
+    return put

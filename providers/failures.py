@@ -52,7 +52,12 @@ _SLUG = re.compile(r"[A-Za-z][A-Za-z_.]{2,47}")
 _IMPLIED_STATUS = (
     (re.compile(r"rate_limit|slow_down|throttling|RESOURCE_EXHAUSTED", re.IGNORECASE), 429),
     (re.compile(r"authentication|invalid_api_key", re.IGNORECASE), 401),
-    (re.compile(r"invalid_request|BadRequest|validation|invalid_prompt|content_filter", re.IGNORECASE), 400),
+    (
+        re.compile(
+            r"invalid_request|BadRequest|INVALID_ARGUMENT|validation|invalid_prompt|content_filter", re.IGNORECASE
+        ),
+        400,
+    ),
 )
 
 
@@ -63,10 +68,12 @@ def broken(reason: str) -> Failure:
 
 def classify(status: int, body: bytes, headers: Mapping[str, str] | None = None) -> Failure:
     """Read an error reply. A status of 200 stands for an error inside a successful reply or stream."""
-    error = _error_object(body)
-    message = error.get("message")
+    error = error_object(body)
+    message = error.get("message") or error.get("Message")
     message = message[:2000] if isinstance(message, str) else ""
     labels = [str(error[name])[:200] for name in ("code", "type", "status") if error.get(name) is not None]
+    if amazon := (headers or {}).get("x-amzn-errortype"):
+        labels.append(amazon.partition(":")[0][:200])
     codes = " ".join([*labels, str(error.get("details", ""))[:4000]])
     wait = _retry_after(headers or {}, codes)
     reason = f"answered {status}" if status != 200 else "reported an error inside its reply"
@@ -85,11 +92,13 @@ def _kind(status: int, codes: str, message: str, wait: float | None) -> Kind:
     # Only the start is read: further on, a refusal may quote the caller, who must not be able to cool a key.
     if status in (400, 403, 429) and wait is None and _is_quota_wording(message):
         return Kind.QUOTA
-    if status == 429:
+    if status == 429 or "ServiceQuotaExceededException" in codes:
         return Kind.RATE
     if status == 401 or "API_KEY_INVALID" in codes:
         return Kind.AUTH
     if status in (403, 404) and (_MISSING_MODEL.search(codes) or _MISSING_MODEL.search(message)):
+        return Kind.MODEL
+    if status == 400 and message.startswith("The provided model identifier is invalid"):  # Bedrock
         return Kind.MODEL
     if status == 403:
         return Kind.REQUEST if _MODERATION.search(f"{codes} {message}") else Kind.AUTH
@@ -105,7 +114,7 @@ def _is_quota_wording(message: str) -> bool:
     return _QUOTA_WORDS.search(own_words) is not None
 
 
-def _error_object(body: bytes) -> dict[str, Any]:
+def error_object(body: bytes) -> dict[str, Any]:
     """The error's fields, whether nested (OpenAI), flat (SGLang), a string (Ollama) or in an array (Gemini)."""
     try:
         document = orjson.loads(body)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Protocol
 
 from providers import sse
 from providers.failures import Failure, broken
@@ -45,13 +46,25 @@ class Relay(ABC):
     def output_estimate(self) -> int:
         """Output tokens so far, for a stream that ends without usage."""
 
+    def position(self) -> tuple[str, int]:
+        """The response's id and the next event's number, in a format that has them."""
+        return "", 0
+
+
+class Framing(Protocol):
+    """Turns an upstream's bytes into whole server-sent events."""
+
+    def feed(self, chunk: bytes) -> bytes: ...
+
+    def rest(self) -> bytes: ...
+
 
 class EventRelay(Relay):
     """A relay whose upstream speaks server-sent events."""
 
-    def __init__(self) -> None:
+    def __init__(self, framer: Framing | None = None) -> None:
         super().__init__()
-        self._framer = sse.Framer()
+        self._framer = framer or sse.Framer()
 
     def feed(self, chunk: bytes) -> bytes:
         try:

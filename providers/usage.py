@@ -1,6 +1,6 @@
 """Token counts, in one convention for every upstream."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 BYTES_PER_TOKEN = 4  # for estimates, where no count is reported
@@ -14,6 +14,7 @@ class Usage:
     cached_tokens: int | None = None  # None: the upstream did not say, which is not zero
     cache_write_tokens: int = 0  # all writes, the one-hour ones included
     cache_write_1h_tokens: int = 0
+    reasoning_tokens: int = field(default=0, compare=False)  # only for converted replies to repeat
 
 
 def count(holder: Any, name: str) -> int | None:

@@ -32,7 +32,8 @@ def read_usage(document: dict[str, Any]) -> Usage | None:
     if cached is None:
         cached = count(timings, "cache_n")
     output = count(usage, "completion_tokens") or count(usage, "output_tokens") or 0
-    return Usage(prompt, output, cached, count(details, "cache_write_tokens") or 0)
+    reasoning = count(usage.get("completion_tokens_details"), "reasoning_tokens") or 0
+    return Usage(prompt, output, cached, count(details, "cache_write_tokens") or 0, reasoning_tokens=reasoning)
 
 
 def is_error(document: dict[str, Any]) -> bool:

@@ -34,3 +34,42 @@ def edit(body: bytes, remove: Iterable[str], put: Mapping[str, Any], params: Par
         fields.pop(name, None)
     fields.update(put)
     return _join(params.apply(fields) if params else fields)
+
+
+def prune(body: dict[str, Any], drop: Iterable[str]) -> tuple[dict[str, Any], list[str]]:
+    """A copy of `body` without what `drop` names, and the names that matched.
+
+    `text.verbosity` names a field of an object. `tools.web_search` names the entries of an array that have that
+    type, or a version of it such as `web_search_20250305`.
+    """
+    body, dropped = dict(body), []
+    for name in drop:
+        outer, _, inner = name.partition(".")
+        before = dict(body)
+        if name in body:
+            del body[name]
+        elif type(value := body.get(outer)) is dict and inner in value:
+            body[outer] = {key: item for key, item in value.items() if key != inner}
+        elif inner and type(value) is list and len(kept := _without_type(value, inner)) < len(value):
+            body[outer] = kept
+            if outer == "tools" and not kept:  # these are refused without tools
+                for field_name in ("tools", "tool_choice", "parallel_tool_calls"):
+                    body.pop(field_name, None)
+        if outer == "tools" and inner and type(items := body.get("input")) is list:
+            edited = [_without_added_tools(item, inner) for item in items]
+            if any(new is not old for new, old in zip(edited, items, strict=True)):
+                body["input"] = edited
+        if any(key not in body or body[key] is not old for key, old in before.items()):
+            dropped.append(name)
+    return body, dropped
+
+
+def _without_type(entries: list[Any], kind: str) -> list[Any]:
+    return [entry for entry in entries if type(entry) is not dict or not f"{entry.get('type')}_".startswith(f"{kind}_")]
+
+
+def _without_added_tools(item: Any, kind: str) -> Any:
+    if type(item) is not dict or item.get("type") != "additional_tools" or type(item.get("tools")) is not list:
+        return item
+    kept = _without_type(item["tools"], kind)
+    return item if len(kept) == len(item["tools"]) else item | {"tools": kept}

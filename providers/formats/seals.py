@@ -1,0 +1,67 @@
+"""Signed and encrypted reasoning, and how it travels through a client of another format.
+
+The gateway keeps none of it. It goes to the client as a token that names the format that issued it,
+in a field that the client is bound to send back.
+"""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+
+import msgspec
+
+MARK = "wgate1_"  # in every token and id of our making, so that one scan of a body shows whether it has any
+_IN_ID = "__" + MARK
+
+
+class Seal(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
+    format: str  # of the upstream that issued it
+    data: str = ""  # empty for reasoning that came unsigned
+    kind: str = ""  # the issuer's codec says what this means
+    id: str = ""
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.data)
+
+
+Sealed = tuple[Seal, str]  # with the reasoning's text, where the client would not keep it
+_decode = msgspec.json.Decoder(list[Sealed]).decode
+
+
+def fingerprint(data: str) -> str:
+    return "sig_" + hashlib.sha256(data.encode(errors="replace")).hexdigest()[:24]
+
+
+def pack(sealed: Sequence[Sealed]) -> str:
+    return MARK + base64.urlsafe_b64encode(msgspec.json.encode(sealed)).decode().rstrip("=")
+
+
+def unpack(token: str) -> list[Sealed]:
+    """A token that was cut or edited holds nothing: the conversation goes on without that reasoning."""
+    try:
+        return _decode(base64.urlsafe_b64decode(token.removeprefix(MARK) + "=="))
+    except ValueError:
+        return []
+
+
+def read(value: object, native: str, kind: str = "", id: str = "") -> Seal | None:
+    """The seal in a signature field of format `native`: one of our tokens, or that format's own."""
+    if type(value) is not str or not value:
+        return None
+    if not value.startswith(MARK):
+        return Seal(native, value, kind, id)
+    return next((seal for seal, _ in unpack(value)), None)
+
+
+def join_id(call_id: str, sealed: Sequence[Sealed]) -> str:
+    """Chat has no field for a signature, and its clients drop unknown ones; but all return a tool call's id."""
+    return f"{call_id}__{pack(sealed)}" if sealed else call_id
+
+
+def bare_id(call_id: str) -> str:
+    return call_id.partition(_IN_ID)[0]
+
+
+def in_id(call_id: str) -> list[Sealed]:
+    token = call_id.partition(_IN_ID)[2]
+    return unpack(token) if token else []

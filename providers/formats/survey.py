@@ -1,0 +1,242 @@
+"""One quick pass over a conversational request: is it sound, what does it need, and to what does it refer?
+
+It judges only what every upstream would refuse. Types that it does not know pass, for the upstream to judge.
+"""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+from providers.formats import seals
+from providers.formats.chat_request import sealed_in
+from providers.formats.decoding import maybe, need
+from providers.formats.ir import Invalid, Json
+from providers.formats.responses_request import item_type
+from providers.formats.typed_relay import child
+
+_MEDIA = {
+    **dict.fromkeys(("image", "image_url", "input_image"), "vision"),
+    **dict.fromkeys(("document", "file", "input_file"), "documents"),
+    "input_audio": "audio",
+}
+_TEXT = ("text", "input_text", "output_text")
+_SOURCES = {
+    "image": ("source",),
+    "document": ("source",),
+    "image_url": ("image_url",),
+    "input_image": ("image_url", "file_id"),
+    "file": ("file",),
+    "input_file": ("file_data", "file_id", "file_url"),
+    "input_audio": ("input_audio",),
+}
+
+
+class Bond(enum.StrEnum):
+    STORED = "stored"  # hard: the upstream holds it, for one tenant
+    ENCRYPTED = "encrypted"  # hard: only the account that issued it can read it
+    SIGNED = "signed"  # soft: best sent back to its issuer
+
+
+@dataclass(frozen=True, slots=True)
+class StateRef:
+    id: str  # as in `state_ids`
+    bond: Bond
+    field: str
+    strippable: bool = False  # the request still makes sense without it
+
+
+@dataclass(slots=True)
+class Survey:
+    required: set[str] = field(default_factory=set)
+    preferred: set[str] = field(default_factory=set)
+    refs: list[StateRef] = field(default_factory=list)
+    media: int = 0
+    media_bytes: int = 0
+
+
+def survey(format: str, body: Json, *, partial: bool = False) -> Survey:
+    """With `partial`, the history need not be whole: it is being counted, or added to one that is stored."""
+    walk = _Walk()
+    {"chat": walk.chat, "responses": walk.responses, "messages": walk.messages}[format](body)
+    if maybe(body, "tools", list):
+        walk.found.required.add("tools")
+    if not (partial or walk.continues):
+        if walk.orphan:
+            raise Invalid(f"{walk.orphan} is the result of a tool call that does not come before it", walk.orphan)
+        for at in walk.unanswered.values():
+            raise Invalid(f"{at} is a tool call with no result after it", at)
+    return walk.found
+
+
+def _items(holder: Json, name: str) -> list[Json]:
+    items: list[Json] = need(holder, name, list)
+    for index, item in enumerate(items):
+        if type(item) is not dict:
+            raise Invalid(f"{name}[{index}] must be an object", f"{name}[{index}]")
+    return items
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.found = Survey()
+        self.unanswered: dict[str, str] = {}
+        self.orphan = ""
+        self.continues = False  # some of the history is not in the request
+        self._calls: set[str] = set()
+
+    def _call(self, id: str, at: str) -> None:
+        self._calls.add(id)
+        self.unanswered[id] = at
+
+    def _result(self, id: str, at: str) -> None:
+        self.unanswered.pop(id, None)
+        if id not in self._calls:
+            self.orphan = self.orphan or at
+
+    def _seal(self, seal: seals.Seal | None, at: str) -> None:
+        if seal and seal.data:
+            bond = Bond.ENCRYPTED if seal.format == "responses" else Bond.SIGNED
+            self.found.refs.append(StateRef(seal.fingerprint(), bond, at, strippable=True))
+
+    def _stored(self, id: str | None, at: str) -> None:
+        if id is not None:
+            self.found.refs.append(StateRef(id, Bond.STORED, at))
+
+    def _wants(self, structured: Any, reasoning: Any) -> None:
+        if structured == "json_schema":
+            self.found.required.add("structured_output")
+        elif structured == "json_object":
+            self.found.preferred.add("structured_output")
+        if reasoning not in (None, "none", "disabled"):
+            self.found.preferred.add("reasoning")
+
+    def _content(self, content: Any, at: str) -> list[tuple[Json, str]]:
+        """Check text and media, and return the other blocks."""
+        if content is None or type(content) is str:
+            return []
+        if type(content) is not list:
+            raise Invalid(f"{at} must be a string or an array", at)
+        others = []
+        for index, block in enumerate(content):
+            if type(block) is dict and block.get("type") in _TEXT and type(block.get("text")) is str:
+                continue
+            place = f"{at}[{index}]"
+            if type(block) is not dict:
+                raise Invalid(f"{place} must be an object", place)
+            if (kind := need(block, "type", str, place)) in _TEXT:
+                need(block, "text", str, place)
+            elif kind in _MEDIA:
+                self._media(kind, block, place)
+            else:
+                others.append((block, place))
+        return others
+
+    def _media(self, kind: str, block: Json, at: str) -> None:
+        source = next(filter(None, map(block.get, _SOURCES[kind])), None)
+        if type(source) not in ((dict,) if kind in ("image", "document") else (dict, str)):
+            name = f"{at}.{_SOURCES[kind][0]}"
+            raise Invalid(f"{name} is missing or has the wrong type", name)
+        if type(source) is dict and source.get("type") in ("text", "content"):
+            return
+        values = source.values() if type(source) is dict else [source]
+        self.found.required.add(_MEDIA[kind])
+        self.found.media += 1
+        self.found.media_bytes += sum(len(value) for value in values if type(value) is str)
+
+    def chat(self, body: Json) -> None:
+        messages = _items(body, "messages")
+        for index, message in enumerate(messages):
+            role, content = message.get("role"), message.get("content")
+            if type(content) is str and (role == "user" or (len(message) == 2 and role in ("assistant", "system"))):
+                continue
+            at = f"messages[{index}]"
+            need(message, "role", str, at)
+            self._content(content, f"{at}.content")
+            if role == "tool":
+                if id := maybe(message, "tool_call_id", str, at):
+                    self._result(seals.bare_id(id), at)
+                else:
+                    self.continues = True  # some servers pair calls and results by their order
+            elif role == "assistant":
+                for number, call in enumerate(maybe(message, "tool_calls", list, at) or ()):
+                    place = f"{at}.tool_calls[{number}]"
+                    if type(call) is not dict:
+                        raise Invalid(f"{place} must be an object", place)
+                    if (id := maybe(call, "id", str, place)) and index < len(messages) - 1:
+                        self._call(seals.bare_id(id), place)
+                for seal, _ in sealed_in(message):
+                    self._seal(seal, at)
+        self._wants(child(body, "response_format").get("type"), body.get("reasoning_effort"))
+        if body.get("audio"):
+            self.found.required.add("audio")
+
+    def messages(self, body: Json) -> None:
+        self.continues = bool(body.get("thread"))
+        self._content(body.get("system"), "system")
+        for index, message in enumerate(_items(body, "messages")):
+            at = f"messages[{index}]"
+            if message.get("role") not in ("user", "assistant", "system"):
+                raise Invalid(f"{at}.role must be user, assistant or system", f"{at}.role")
+            if message.get("content") is None and message["role"] != "system":
+                raise Invalid(f"{at}.content is missing", f"{at}.content")
+            for block, place in self._content(message.get("content"), f"{at}.content"):
+                kind = block["type"]
+                if kind == "tool_use":
+                    need(block, "name", str, place)
+                    need(block, "input", dict, place)
+                    self._call(need(block, "id", str, place), place)
+                elif kind == "tool_result":
+                    self._result(need(block, "tool_use_id", str, place), place)
+                    self._content(block.get("content"), f"{place}.content")
+                elif kind in ("thinking", "redacted_thinking"):
+                    self._seal(seals.read(block.get("signature") or block.get("data"), "messages"), place)
+                elif kind == "compaction":
+                    self.continues = True
+        form = child(child(body, "output_config"), "format") or child(body, "output_format")
+        self._wants(form.get("type"), child(body, "thinking").get("type"))
+
+    def responses(self, body: Json) -> None:
+        self._stored(maybe(body, "previous_response_id", str), "previous_response_id")
+        if type(body.get("conversation")) is dict:
+            self._stored(need(body["conversation"], "id", str, "conversation"), "conversation")
+        else:
+            self._stored(maybe(body, "conversation", str), "conversation")
+        self.continues = bool(self.found.refs or body.get("prompt"))
+        for name in ("input", "items"):  # the second, when items are added to a conversation
+            if body.get(name) is not None and type(body[name]) is not str:
+                for index, item in enumerate(_items(body, name)):
+                    self._item(item, f"{name}[{index}]", body.get("store") is not False)
+        self._wants(child(child(body, "text"), "format").get("type"), child(body, "reasoning").get("effort"))
+
+    def _item(self, item: Json, at: str, stores: bool) -> None:
+        match item_type(item):
+            case "message":
+                need(item, "role", str, at)
+                self._content(item.get("content"), f"{at}.content")
+            case "function_call" | "custom_tool_call":
+                need(item, "name", str, at)
+                self._call(id := need(item, "call_id", str, at), at)
+                if item.get("async"):
+                    del self.unanswered[id]
+            case "function_call_output" | "custom_tool_call_output":
+                if call_id := maybe(item, "call_id", str, at):
+                    self._result(call_id, at)
+                self._content(item.get("output"), f"{at}.output")
+            case "item_reference":
+                self._stored(need(item, "id", str, at), at)
+                self.continues = True
+            case "reasoning" if item.get("encrypted_content"):
+                self._seal(seals.read(need(item, "encrypted_content", str, at), "responses"), at)
+            case "reasoning":  # with nothing but a summary, it is looked up by its id
+                if stores and not item.get("content") and seals.MARK not in str(item.get("id")):
+                    self._stored(maybe(item, "id", str, at), at)
+            case "additional_tools":
+                self.found.required.add("tools")
+            case str():
+                if type(blob := item.get("encrypted_content")) is str:  # compacted history
+                    self.found.refs.append(StateRef(seals.fingerprint(blob), Bond.ENCRYPTED, at))
+                    self.continues = True
+                elif type(other := item.get("call_id")) is str:
+                    self._calls.add(other)
+            case _:
+                raise Invalid(f"{at}.type must be a string", f"{at}.type")
