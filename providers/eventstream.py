@@ -12,6 +12,7 @@ from providers import sse
 MAX_FRAME_BYTES = 24 << 20
 _MAX_HEADER_BYTES = 4096
 _PRELUDE = struct.Struct(">III")  # the frame's length, its headers' length, and the checksum of those two
+_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 _FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # by a header's type; 6 and 7 state their size
 
 
@@ -28,8 +29,11 @@ class Framer:
     def feed(self, chunk: bytes) -> bytes:
         if self._damaged:
             return b""
-        pending, start, events = self._pending, 0, []
-        pending += chunk
+        pending: bytes | bytearray = chunk
+        if self._pending:
+            self._pending += chunk
+            pending = self._pending
+        start, events = 0, []
         try:
             while len(pending) - start >= _PRELUDE.size:
                 length, header_length, checksum = _PRELUDE.unpack_from(pending, start)
@@ -38,14 +42,17 @@ class Framer:
                 if len(pending) - start < length:
                     break
                 frame = bytes(pending[start : start + length])
-                if crc32(frame[:-4]) != int.from_bytes(frame[-4:]) or header_length > _MAX_HEADER_BYTES:
+                if crc32(frame[:-4]).to_bytes(4) != frame[-4:] or header_length > _MAX_HEADER_BYTES:
                     raise ValueError
                 events.append(_event(_headers(frame[12 : 12 + header_length]), frame[12 + header_length : -4]))
                 start += length
         except (ValueError, LookupError, TypeError):
             self._damaged = True
             events.append(_error("damaged_event_stream", "The upstream's event stream is damaged."))
-        del pending[:start]
+        if pending is self._pending:
+            del self._pending[:start]
+        elif start < len(chunk):
+            self._pending += chunk[start:]
         return b"".join(events)
 
     def rest(self) -> bytes:
@@ -73,16 +80,12 @@ def _event(headers: dict[str, str], payload: bytes) -> bytes:
         return _error(headers.get(":exception-type") or headers.get(":error-code", "error"), message)
     name = headers[":event-type"]
     if name != "chunk":
-        return sse.encode(b"{%b:%b}" % (orjson.dumps(name), _one_line(payload)))
+        return b"data: {%b:%b}\n\n" % (orjson.dumps(name), payload.translate(_ONE_LINE))
     data = base64.b64decode(orjson.loads(payload)["bytes"], validate=True)
     kind = orjson.loads(data)["type"]
     if type(kind) is not str or not kind.isidentifier():
         raise ValueError
-    return sse.encode(_one_line(data), kind.encode())
-
-
-def _one_line(json: bytes) -> bytes:
-    return json.replace(b"\n", b" ").replace(b"\r", b" ")
+    return sse.encode(data.translate(_ONE_LINE), kind.encode())
 
 
 def _error(kind: str, message: object) -> bytes:

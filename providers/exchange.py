@@ -114,7 +114,7 @@ class Exchange:
         if call.raw:
             self.headers["content-type"] = call.headers["content-type"] if call.form else "application/json"
         if call.format == "responses" and is_state_route(call.route):
-            self.body = call.raw
+            self.body = fields.edit(call.raw, call.private_fields, {}) if call.private_fields else call.raw
             return
         remove = list(call.private_fields)
         put: dict[str, Any] = {} if call.body.get("model") == model else {"model": model}
@@ -221,9 +221,10 @@ class _Converted(Exchange):
             body = site.invoke_fields({})[0] | {name: body[name] for name in body if name not in ("model", "stream")}
         self.dropped = request.dropped + target.dropped
         self._finish(body, params)
-        echoed = fields.prune(call.body, params.drop)[0] if params else call.body
-        id = secrets.token_hex(12)
-        self._context = Context(request, echoed, format, model, id, int(time.time()), call.input_estimate())
+        settings = {name: value for name, value in call.body.items() if name not in ("messages", "input", "system")}
+        echoed = fields.prune(settings, params.drop)[0] if params else settings
+        id, now = secrets.token_hex(12), int(time.time())
+        self._context = Context(request.aliases, request.stop, echoed, format, model, id, now, call.input_estimate())
 
     def _finish(self, body: dict[str, Any], params: Params | None) -> None:
         if params:

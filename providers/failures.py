@@ -71,10 +71,10 @@ def classify(status: int, body: bytes, headers: Mapping[str, str] | None = None)
     error = error_object(body)
     message = error.get("message") or error.get("Message")
     message = message[:2000] if isinstance(message, str) else ""
-    labels = [str(error[name])[:200] for name in ("code", "type", "status") if error.get(name) is not None]
+    labels = [str(error[name])[:200] for name in ("code", "type", "status") if type(error.get(name)) in (str, int)]
     if amazon := (headers or {}).get("x-amzn-errortype"):
         labels.append(amazon.partition(":")[0][:200])
-    codes = " ".join([*labels, str(error.get("details", ""))[:4000]])
+    codes = " ".join([*labels, as_text(error.get("details", ""))[:4000]])
     wait = _retry_after(headers or {}, codes)
     reason = f"answered {status}" if status != 200 else "reported an error inside its reply"
     if slug := next((label for label in labels if _SLUG.fullmatch(label)), None):
@@ -82,6 +82,14 @@ def classify(status: int, body: bytes, headers: Mapping[str, str] | None = None)
     if status == 200:
         status = _implied_status(error.get("code"), codes)
     return Failure(_kind(status, codes, message, wait), reason, status, wait, message, body)
+
+
+def as_text(value: object) -> str:
+    """`str`, for an upstream's value, which may be nested too deeply to print."""
+    try:
+        return str(value)
+    except RecursionError:
+        return ""
 
 
 def _kind(status: int, codes: str, message: str, wait: float | None) -> Kind:

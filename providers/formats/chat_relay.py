@@ -6,12 +6,12 @@ from typing import Any
 import orjson
 
 from providers import sse
-from providers.failures import broken, classify
+from providers.failures import as_text, broken, classify
 from providers.relay import EventRelay, Reply
 from providers.usage import BYTES_PER_TOKEN, Usage, count
 
 # Once output has begun, only events that match this are decoded. Quotes inside text are escaped, so cannot match.
-_NOTABLE = re.compile(rb'"(?:usage": ?\{|error"|finish_reason": ?"|timings")')
+_NOTABLE = re.compile(rb'"(?:usage"\s*:\s*\{|error"|finish_reason"\s*:\s*"|timings")')
 
 
 def read_usage(document: dict[str, Any]) -> Usage | None:
@@ -66,7 +66,7 @@ def _output_length(document: dict[str, Any]) -> int:
     for choice in _choices(document):
         message = choice.get("delta") or choice.get("message")
         values = message.items() if type(message) is dict else [("text", choice.get("text"))]
-        length += sum(len(str(value)) for name, value in values if value and name != "role")
+        length += sum(len(as_text(value)) for name, value in values if value and name != "role")
     return length
 
 
@@ -79,7 +79,8 @@ class ChatRelay(EventRelay):
         self._events = self._bytes = self._envelope = 0
 
     def on_block(self, block: bytes) -> bytes:
-        if self.started and block.endswith(b"}\n\n") and not _NOTABLE.search(block) and b"[DONE]" not in block:
+        plain = block.endswith(b"}\n\n") and b"[DONE]" not in block and b"error\n" not in block
+        if self.started and plain and not _NOTABLE.search(block):
             self._events += block.count(b"}\n\n")
             self._bytes += len(block)
             return block

@@ -90,7 +90,7 @@ class ChatReader(Reader):
         writer.begin()
         writer.stop = _STOPS.get(choice.get("finish_reason") or "", writer.stop)
         matched = choice.get("stop_reason") or choice.get("matched_stop")  # vLLM, SGLang
-        if type(matched) is str and matched in writer.context.request.stop:
+        if type(matched) is str and matched in writer.context.stop:
             writer.stop, writer.stop_sequence = Stop.SEQUENCE, matched
 
     def _message(self, message: Json) -> None:

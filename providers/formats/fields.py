@@ -65,7 +65,10 @@ def prune(body: dict[str, Any], drop: Iterable[str]) -> tuple[dict[str, Any], li
 
 
 def _without_type(entries: list[Any], kind: str) -> list[Any]:
-    return [entry for entry in entries if type(entry) is not dict or not f"{entry.get('type')}_".startswith(f"{kind}_")]
+    def matches(entry: Any) -> bool:
+        return type(entry) is dict and type(entry.get("type")) is str and f"{entry['type']}_".startswith(f"{kind}_")
+
+    return [entry for entry in entries if not matches(entry)]
 
 
 def _without_added_tools(item: Any, kind: str) -> Any:

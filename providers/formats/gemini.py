@@ -148,15 +148,20 @@ class GeminiReader(Reader):
         writer = self.writer
         if "error" in event:
             raise reported(event)
-        if counts := event.get("usageMetadata"):
-            writer.usage = read_usage(counts) or writer.usage
-        if not (candidates := event.get("candidates")):
+        candidates = event.get("candidates")
+        # Every event repeats the counts; only the first and the last say anything that is needed.
+        if not writer.usage or not candidates or self.complete or "finishReason" in candidates[0]:
+            writer.usage = read_usage(event.get("usageMetadata")) or writer.usage
+        if not candidates:
             if event.get("promptFeedback", {}).get("blockReason"):
                 writer.stop, self.complete = Stop.FILTER, True
             return
         candidate = candidates[0]
         for part in (candidate.get("content") or {}).get("parts") or ():
-            self._part(part)
+            if len(part) == 1 and (text := part.get("text")):
+                writer.text(text)
+            else:
+                self._part(part)
         if reason := candidate.get("finishReason"):
             if _BROKEN.fullmatch(reason):
                 raise Failed(broken(f"gave up on its reply ({reason})"))

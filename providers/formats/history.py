@@ -15,7 +15,12 @@ def without_billing(system: object) -> object | None:
     """A Messages system prompt without Claude Code's billing line, or None if it has none."""
     if type(system) is str:
         return without_billing_line(system) if system.startswith(BILLING_LINE) else None
-    if type(system) is not list or not system or not str(system[0].get("text")).startswith(BILLING_LINE):
+    if (
+        type(system) is not list
+        or not system
+        or system[0]["type"] != "text"
+        or not system[0]["text"].startswith(BILLING_LINE)
+    ):
         return None
     rest = without_billing_line(system[0]["text"])
     return [system[0] | {"text": rest}, *system[1:]] if rest else system[1:]
@@ -61,7 +66,7 @@ class _Editor:
         return True
 
     def responses(self, item: Json) -> bool:
-        ours = MARK in str(item.get("id"))
+        ours = type(item.get("id")) is str and MARK in item["id"]
         if item.get("type") == "reasoning":
             self.removed |= ours
             return not (ours or self._unreadable(item.get("encrypted_content")))

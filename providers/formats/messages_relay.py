@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from providers.failures import Failure, broken, classify
+from providers.failures import Failure, as_text, broken, classify
 from providers.formats.seals import fingerprint
 from providers.formats.typed_relay import STRING, TypedRelay, child, dicts, document
 from providers.relay import Framing, Reply
@@ -43,7 +43,7 @@ def read_reply(body: bytes) -> Reply:
         return Reply(body, failure=classify(200, body))
     blocks = dicts(message.get("content"))
     usage = read_usage(message.get("usage"))
-    estimate = 0 if usage else len(str(blocks)) // BYTES_PER_TOKEN
+    estimate = 0 if usage else len(as_text(blocks)) // BYTES_PER_TOKEN
     return Reply(body, usage, None, estimate, tuple(id for block in blocks for id in _signatures(block)))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from providers.failures import Failure, broken, classify
+from providers.failures import Failure, as_text, broken, classify
 from providers.formats.seals import fingerprint
 from providers.formats.typed_relay import STRING, TypedRelay, child, dicts, document
 from providers.relay import Reply
@@ -40,7 +40,8 @@ def _state_ids(response: dict[str, Any], stored: bool) -> list[str]:
 
 
 def _failure(response: dict[str, Any]) -> Failure:
-    return classify(200, orjson.dumps({"error": response.get("error") or {}}))
+    error = {name: value for name, value in child(response, "error").items() if type(value) in (str, int)}
+    return classify(200, orjson.dumps({"error": error}))
 
 
 def read_reply(body: bytes, *, stored: bool, lookup: bool = False) -> Reply:
@@ -55,7 +56,7 @@ def read_reply(body: bytes, *, stored: bool, lookup: bool = False) -> Reply:
     usage = read_usage(response)
     if response.get("error") or response.get("status") == "failed":
         return Reply(body, usage, _failure(response))
-    return Reply(body, usage, None, 0 if usage else len(str(response.get("output", ""))) // BYTES_PER_TOKEN, ids)
+    return Reply(body, usage, None, 0 if usage else len(as_text(response.get("output", ""))) // BYTES_PER_TOKEN, ids)
 
 
 class ResponsesRelay(TypedRelay):
@@ -90,7 +91,7 @@ class ResponsesRelay(TypedRelay):
             self.state_ids += _item_ids(child(event, "item"), self._stored)
         elif kind in ("response.created", "response.completed", "response.incomplete", "response.failed"):
             response = child(event, "response")
-            self._id = str(response.get("id", ""))
+            self._id = as_text(response.get("id", ""))
             if not self._lookup:
                 self.usage = read_usage(response) or self.usage
                 if kind == "response.failed":

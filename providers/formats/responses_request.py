@@ -181,8 +181,10 @@ def _item(part: Part, target: Target) -> Json | None:
         output = text if not media else [_block(Text(text)), *media] if text else media
         return {"type": "function_call_output", "call_id": plain_id(part.id), "output": output}
     if type(part) is Reasoning and (seal := target.own_seal(part, "responses")):
-        item = present(type="reasoning", id=seal.id, encrypted_content=seal.data)
-        if seal.kind == "content":
+        # A caller can write a token itself, so an id goes out only with the encrypted content that vouches for it.
+        id = seal.id if seal.data else f"rs_{seals.fingerprint(part.text)}"
+        item = present(type="reasoning", id=id, encrypted_content=seal.data)
+        if seal.kind == "content" and part.text:
             return item | {"summary": [], "content": [{"type": "reasoning_text", "text": part.text}]}
         if seal.data:
             return item | {"summary": [{"type": "summary_text", "text": part.text}] if part.text else []}

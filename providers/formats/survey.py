@@ -228,8 +228,8 @@ class _Walk:
             case "reasoning" if item.get("encrypted_content"):
                 self._seal(seals.read(need(item, "encrypted_content", str, at), "responses"), at)
             case "reasoning":  # with nothing but a summary, it is looked up by its id
-                if stores and not item.get("content") and seals.MARK not in str(item.get("id")):
-                    self._stored(maybe(item, "id", str, at), at)
+                if stores and not item.get("content") and seals.MARK not in (id := maybe(item, "id", str, at) or ""):
+                    self._stored(id or None, at)
             case "additional_tools":
                 self.found.required.add("tools")
             case str():

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import orjson
 
 from providers import sse
-from providers.failures import Failure, broken, classify
+from providers.failures import Failure, as_text, broken, classify
 from providers.relay import EventRelay, Framing
 from providers.usage import BYTES_PER_TOKEN
 
@@ -62,7 +62,7 @@ class TypedRelay(EventRelay):
         elif fields.get("type") == "error" or fields.get("error") or event.name == b"error":
             self.failure = classify(200, event.data)
         else:
-            self.failure = self.inspect(str(fields.get("type")), fields)
+            self.failure = self.inspect(as_text(fields.get("type")), fields)
         return b"" if self.failure else event.raw
 
     def saw_text(self, text: object) -> None:

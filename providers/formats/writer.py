@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from providers.failures import Failure, broken, classify
-from providers.formats.ir import Alias, Json, Request
+from providers.formats.ir import Alias, Json
 from providers.formats.seals import MARK, Seal
 from providers.usage import BYTES_PER_TOKEN, Usage
 
@@ -79,8 +79,9 @@ class Block:
 class Context:
     """What a reply says that does not come from the upstream."""
 
-    request: Request
-    body: Json  # the client's
+    aliases: dict[str, Alias]
+    stop: list[str]
+    body: Json  # the client's, without its history: a long stream must not keep that alive
     source: str  # the upstream's format
     model: str
     id: str
@@ -136,7 +137,7 @@ class Writer(ABC):
         self.close()
 
     def call(self, id: str | None, name: str) -> None:
-        tool = self.context.request.aliases.get(string(name)) or Alias(name)
+        tool = self.context.aliases.get(string(name)) or Alias(name)
         self._open(Block(Kind.CALL, id=string(id or self.new_call_id()), tool=tool))
 
     def arguments(self, text: str) -> None:
