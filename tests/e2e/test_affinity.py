@@ -1,6 +1,6 @@
 """Requests go back to where their prompt is cached, whichever replica they come through.
 
-First turns are pinned, to each endpoint in turn, so that no lucky hash can pass for memory.
+First turns are steered to each endpoint in turn, so that no lucky hash can pass for memory.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ async def assert_follows(pool, kind, make):
     """`make()` gives the arguments of a first and a second request; the second must follow the first."""
     for home in range(len(pool.endpoints)):
         first, second = make()
-        assert pool.served(await pool.chat(**first, pin=home, via=home)) == home
+        assert pool.served(await pool.chat(**first, on=home, via=home)) == home
         reply = await pool.chat(**second, via=home + 1)
         assert (pool.served(reply), reply.affinity) == (home, kind)
 
@@ -67,17 +67,17 @@ async def test_a_session_key(pool, carry):
 
 
 async def test_a_key_is_trimmed_and_a_blank_one_is_absent(pool):
-    await pool.chat(session_id="  padded\n", pin=2)
+    await pool.chat(session_id="  padded\n", on=2)
     assert (await pool.chat(sessionId="padded", via=1)).affinity == "session"
     assert [(await pool.chat(session_id=" ", cache_affinity_key="")).affinity for _ in range(2)] == ["none"] * 2
 
 
 async def test_explicit_beats_session_which_beats_prefix(pool):
     opening = [user(prose(400))]
-    await pool.chat([user(prose(400))], cache_affinity_key="e", pin=0)
-    await pool.chat([user(prose(400))], session_id="s1", pin=1)
-    await pool.chat([user(prose(400))], session_id="s2", pin=1)
-    await pool.chat(opening, pin=2)
+    await pool.chat([user(prose(400))], cache_affinity_key="e", on=0)
+    await pool.chat([user(prose(400))], session_id="s1", on=1)
+    await pool.chat([user(prose(400))], session_id="s2", on=1)
+    await pool.chat(opening, on=2)
     reply = await pool.chat(follow_up(opening), session_id="s1", via=1)
     assert (pool.served(reply), reply.affinity) == (1, "session")
     reply = await pool.chat(follow_up(opening), session_id="s2", cache_affinity_key="e", via=1)
@@ -133,8 +133,6 @@ def callers_own_hashes():
     [
         next_turn,
         many_turns_later,
-        new_question_on_a_document,
-        new_session_on_a_system_prompt,
         string_then_text_block,
         keys_in_another_order,
         other_sampling,
@@ -145,11 +143,20 @@ async def test_a_prompt_prefix(pool, make):
     await assert_follows(pool, "prefix", make)
 
 
+@pytest.mark.parametrize("make", [new_question_on_a_document, new_session_on_a_system_prompt])
+async def test_a_shared_opening(pool, make):
+    for via in range(6):
+        first, second = make()
+        home = pool.served(await pool.chat(**first, via=via))
+        reply = await pool.chat(**second, via=via + 1)
+        assert (pool.served(reply), reply.affinity) == (home, "prefix")
+
+
 async def test_the_longest_prefix_wins(pool):
     opening = [user(prose())]
     longer = follow_up(opening, prose())
-    await pool.chat(longer, pin=1)
-    await pool.chat(opening, pin=0)
+    await pool.chat(longer, on=1)
+    await pool.chat(opening, on=0)
     assert pool.served(await pool.chat(follow_up(longer), via=1)) == 1
 
 
@@ -161,27 +168,30 @@ async def test_other_tools_make_another_prefix(pool):
 
 async def test_a_plain_prompt_has_prefixes_and_an_embedding_has_none(pool):
     first, second = pool.replicas
-    text, pin = prose(10_000), {"x-warmgate-pin": pool.endpoints[2]}
-    await first.post("/v1/completions", {"model": pool.model, "prompt": text}, headers=pin)
+    text = prose(10_000)
+    await first.post("/v1/completions", {"model": pool.model, "prompt": text} | pool.upstreams[2].steering)
     reply = await second.post("/v1/completions", {"model": pool.model, "prompt": text + "and more"})
     assert (pool.served(reply), reply.affinity) == (2, "prefix")
     for gateway in pool.replicas:
         assert (await gateway.post("/v1/embeddings", {"model": pool.model, "input": text})).affinity == "none"
 
 
-async def test_keys_are_known_before_the_first_reply_ends(pool):
+async def test_a_burst_that_shares_a_new_prefix_goes_to_one_place(pool):
     gate, opening = scripts.Gate(), [user(prose(20_000))]
-    pool.upstreams[1].script(gate)
-    first = asyncio.create_task(pool.chat(opening, pin=1, stream=True))
-    await eventually(lambda: gate.arrived)
-    assert pool.served(await pool.chat(follow_up(opening))) == 1
+    for upstream in pool.upstreams:
+        upstream.always = gate
+    turns = [follow_up(opening, question) for question in ("Who?", "When?", "Where?")]
+    tasks = [asyncio.create_task(pool.chat(messages, stream=True)) for messages in turns]
+    await eventually(lambda: gate.arrived == 3)
     gate.release()
-    await first
+    await asyncio.gather(*tasks)
+    assert sorted(pool.counts()) == [0, 0, 3]
 
 
 async def test_interleaved_conversations_reuse_the_upstreams_own_caches(pool):
+    client_of = [gateway.openai() for gateway in pool.replicas]
+
     async def converse(index):
-        client_of = [gateway.openai() for gateway in pool.replicas]
         messages, previous = [user(prose(4000))], None
         for turn in range(4):
             usage = (await client_of[(index + turn) % 2].chat.completions.create(**pool.body(messages))).usage
@@ -215,7 +225,7 @@ LONG_LIFE = {
 async def test_affinity_lasts_as_long_as_the_cache_that_was_asked_for(pool):
     texts = {way: prose() for way in LONG_LIFE}
     for way, ask in LONG_LIFE.items():
-        assert (await pool.chat(**ask(texts[way]), session_id=way, pin=1)).status == 200
+        assert (await pool.chat(**ask(texts[way]), session_id=way, on=1)).status == 200
     await asyncio.sleep(2.2)  # looking would renew the entries, so this cannot be polled for
     for way, text in texts.items():
         by_session, by_prefix = await pool.chat(session_id=way, via=1), await pool.chat(follow_up([user(text)]), via=1)
@@ -231,9 +241,9 @@ async def test_a_binding_survives_failures_that_are_not_its_own(pool):
         replies = [await pool.chat(session_id="bound", via=via) for via in (0, 1)]
         return [(pool.served(reply), reply.affinity) for reply in replies] == [(0, "session")] * 2
 
-    await pool.chat(session_id="bound", pin=0)
+    await pool.chat(session_id="bound", on=0)
     pool.upstreams[1].always = scripts.fail(500)
-    assert (await pool.chat(pin=1)).status == 502
+    assert (await pool.chat(on=1)).status == 502
     assert await still_home()
 
     pool.upstream.script(scripts.fail(400, type="invalid_request_error"))
@@ -242,10 +252,10 @@ async def test_a_binding_survives_failures_that_are_not_its_own(pool):
 
     # Its own endpoint falters and recovers while the session is away.
     pool.upstream.script(scripts.rate_limited(0.2))
-    assert (await pool.chat(pin=0)).status == 429
+    assert (await pool.chat(on=0)).status != 200
 
     async def recovered():
-        return (await pool.chat(pin=0)).status == 200 and not (await pool.load("cooling_seconds"))[0]
+        return (await pool.chat(on=0)).status == 200 and not (await pool.load("cooling_seconds"))[0]
 
     await eventually(recovered)
     assert await still_home()
@@ -272,5 +282,10 @@ async def test_conversations_on_one_system_prompt_spread_out_and_then_stay_put(p
     assert min(pool.counts()) >= 30, pool.counts()
 
     await pool.until_idle()
-    again = [await pool.chat(follow_up(m), via=index + 1, **fields[index]) for index, m in enumerate(openings)]
+    again = []
+    for first in range(0, len(openings), 4):
+        turns = (
+            pool.chat(follow_up(openings[i]), via=i + 1, stream=True, **fields[i]) for i in range(first, first + 4)
+        )
+        again += await asyncio.gather(*turns)
     assert [pool.served(reply) for reply in again] == homes

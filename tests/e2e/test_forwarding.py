@@ -47,7 +47,7 @@ async def test_a_url_gets_exactly_one_version_segment(pool, base_path):
     )
 )
 async def test_each_azure_endpoint_has_its_own_version_and_deployment(pool):
-    assert [pool.served(await pool.chat(pin=index)) for index in (0, 1)] == [0, 1]
+    assert [pool.served(await pool.chat(on=index)) for index in (0, 1)] == [0, 1]
     dated, v1 = (upstream.last for upstream in pool.upstreams)
     assert (dated.path, dated.query) == ("/openai/deployments/east%201/chat/completions", {"api-version": "2024-10-21"})
     assert (v1.path, v1.query, v1.body["model"]) == ("/openai/v1/chat/completions", {}, "west")

@@ -34,7 +34,7 @@ def attempts_in_order(pool):
 @pytest.mark.pool(provider(3), mode="fixed_order")
 async def test_fixed_order_ignores_load_and_affinity(pool):
     opening = [user(prose())]
-    await pool.chat(opening, session_id="s", pin=2)
+    await pool.chat(opening, session_id="s", on=2)
     async with pool.busy(6):
         assert await pool.load() == [6, 0, 0]
         reply = await pool.chat(follow_up(opening), session_id="s")
@@ -44,8 +44,8 @@ async def test_fixed_order_ignores_load_and_affinity(pool):
 @pytest.mark.pool(provider(2), mode="load_balance")
 async def test_load_balance_goes_to_the_least_loaded_and_ignores_affinity(pool):
     opening = [user(prose(20_000))]
-    await pool.chat(opening, session_id="s", pin=0)
-    async with pool.busy(1, pin=0):
+    await pool.chat(opening, session_id="s", on=0)
+    async with pool.busy(1, on=0):
         reply = await pool.chat(follow_up(opening), session_id="s", via=1)
     assert (pool.served(reply), reply.affinity) == (1, "none")
 
@@ -69,7 +69,7 @@ async def test_load_follows_weight(pool, _):
 
 @pytest.mark.pool(provider(2), mode="load_balance")
 async def test_a_long_prompt_is_more_load_than_a_few_short_ones(pool):
-    async with pool.busy(1, pin=0, characters=100_000), pool.busy(3, pin=1):
+    async with pool.busy(1, on=0, characters=100_000), pool.busy(3, on=1):
         assert pool.served(await pool.chat()) == 1
 
 
@@ -116,10 +116,10 @@ async def test_every_key_of_a_pool_is_used(pool):
 
 @pytest.mark.pool(provider(2))
 async def test_heavy_load_moves_a_conversation_and_light_load_does_not(pool):
-    await pool.chat(session_id="s", pin=0)
-    async with pool.busy(2, pin=0):
+    await pool.chat(session_id="s", on=0)
+    async with pool.busy(2, on=0):
         assert pool.served(await pool.chat(session_id="s", via=1)) == 0
-    async with pool.busy(6, pin=0, characters=40_000):
+    async with pool.busy(6, on=0, characters=40_000):
         assert pool.served(await pool.chat(session_id="s", via=1)) == 1
 
 
@@ -132,13 +132,13 @@ async def test_heavy_load_moves_a_conversation_and_light_load_does_not(pool):
 )
 async def test_on_a_sticky_provider_only_a_limit_moves_a_conversation(pool, _):
     opening = [user(prose(80))]
-    await pool.chat(opening, pin=0)
-    await pool.chat(session_id="s", pin=0)
-    async with pool.busy(6, pin=0, characters=40_000):
+    await pool.chat(opening, on=0)
+    await pool.chat(session_id="s", on=0)
+    async with pool.busy(6, on=0, characters=40_000):
         assert pool.served(await pool.chat(session_id="s", via=1)) == 0
         assert pool.served(await pool.chat(follow_up(opening), via=1)) == 0
         assert pool.served(await pool.chat()) == 1
-        async with pool.busy(1, pin=0):
+        async with pool.busy(1, on=0):
             assert pool.served(await pool.chat(session_id="s")) == 1
 
 
@@ -194,6 +194,7 @@ async def test_a_slot_is_free_by_the_time_its_reply_has_ended(pool):
 
 @pytest.mark.pool(provider([{"max_concurrency": 1}, {}]))
 async def test_a_pin_is_obeyed_or_refused_but_never_rerouted(pool):
+    assert [pool.served(await pool.chat(pin=0)) for _ in range(10)] == [0] * 10
     async with pool.busy(1, pin=0):
         reply = await pool.chat(pin=0, via=1)
     assert reply.code == (429, "pin_overloaded") and int(reply.headers["retry-after"]) >= 1

@@ -9,6 +9,9 @@ from tests.support.pools import follow_up, prose, provider, user
 from tests.support.processes import eventually
 from tests.support.upstream import ANSWER, MODEL, SPEECH, VECTOR
 
+# The SDK marks some routes as deprecated; apps still call them.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 TYPES = ["openai", "azure", "deepseek", "openrouter", "vllm", "sglang", "llamacpp", "ollama", "openai_compatible"]
 PROVIDERS = {name: provider(type=name) for name in TYPES} | {
     "azure-dated": provider([{"api_version": "2024-10-21"}], "azure"),

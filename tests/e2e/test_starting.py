@@ -1,6 +1,5 @@
 """The ways to start: with a file as people save it, with no file, with no tenants, and on each kind of state."""
 
-import asyncio
 import sys
 import tempfile
 from pathlib import Path
@@ -160,7 +159,8 @@ async def converse(gateways, count, env):
     with pool.upstreams[0], pool.upstreams[1]:
         pool.replicas = gateways.replicas(count, pool.catalog(), env=env)
         openings = [[user(prose())] for _ in range(4)]
-        await asyncio.gather(*(pool.chat(messages, pin=index % 2) for index, messages in enumerate(openings)))
+        for index, messages in enumerate(openings):
+            await pool.chat(messages, on=index % 2)
         await pool.until_idle()
         replies = [await pool.chat(follow_up(messages), via=1, stream=True) for messages in openings]
         assert [(pool.served(reply), reply.affinity) for reply in replies] == [(0, "prefix"), (1, "prefix")] * 2

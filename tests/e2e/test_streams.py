@@ -50,7 +50,8 @@ FRAMINGS = {
     "CRLF byte by byte": lambda data: bytewise(data.replace(b"\n", b"\r\n")),
     "CR": lambda data: [data.replace(b"\n", b"\r")],
     "no space": lambda data: [data.replace(b"data: ", b"data:")],
-    "comments and ids": lambda data: [data.replace(b"data: ", b": ping\n\nid: 1\ndata: ")],
+    "comments": lambda data: [data.replace(b"data: ", b": ping\n\n: ping\ndata: ")],
+    "ids": lambda data: [data.replace(b"data: ", b"id: 1\ndata: ")],
     "extra blank lines": lambda data: [data.replace(b"\n\n", b"\n\n\n")],
     "byte order mark": lambda data: [b"\xef\xbb\xbf" + data],
     "no last blank line": lambda data: [data.rstrip()],
@@ -83,7 +84,7 @@ async def test_usage_is_always_counted_and_forwarded_only_if_asked_for(pool, end
     assert pool.upstream.last.body["stream_options"] == {"include_usage": True}
     *chunks, done = reply.events
     assert [each["usage"] for each in chunks if each.get("usage")] == [USAGE] * (options == {"include_usage": True})
-    assert (reply.text if options != {"include_usage": True} else "Hi", done) == ("Hi", "[DONE]")
+    assert (reply.text, done) == ("Hi", "[DONE]")
     assert reply.body.count(b'"stop"') == 1
     await assert_counted(pool, input=70, cached=64, output=9)
 

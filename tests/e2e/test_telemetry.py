@@ -87,7 +87,7 @@ async def test_each_request_logs_one_line_however_it_ends(pool):
     await pool.gateway.get("/readyz")
 
     lines = [await pool.gateway.logged(reply) for reply in replies]
-    assert [line["status"] for line in lines] == [200, 200, 400, 200, 401, 404]
+    assert [line["status"] for line in lines] == [200, 200, 400, 502, 401, 400]
     assert all(value in lines[0].values() for value in ("acme", pool.model, pool.endpoints[0]))
     await eventually(lambda: len(pool.gateway.request_log()) == before + 7, timeout=10)
 

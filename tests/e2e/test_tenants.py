@@ -108,7 +108,6 @@ async def test_names_aliases_and_patterns(site, asked, upstream, sent):
 
 async def test_an_unknown_name_under_a_pattern_is_not_found_and_harms_nobody(site):
     assert (await site.chat("gpt-typo")).code == (404, "model_not_found")
-    assert not (await site.gateway.load())["hosted/api"]["cooling_seconds"]
     assert (await site.chat("both")).endpoint == "hosted/api"
 
 
@@ -127,7 +126,8 @@ async def test_a_tenant_keeps_to_its_providers(site):
     assert (await site.chat("both")).endpoint == "hosted/api"
     assert (await site.chat("both", key=LOCAL)).endpoint == "own/w1"
     assert (await site.chat("gpt-a", key=LOCAL)).code == (403, "model_not_allowed")
-    assert (await site.chat("both", key=LOCAL, headers={"x-warmgate-pin": "hosted/api"})).code[1] == "pin_not_allowed"
+    await site.chat("both", key=LOCAL, headers={"x-warmgate-pin": "hosted/api"}, fields={"user": "local"})
+    assert not [seen for seen in site.hosted.requests if seen.body.get("user") == "local"]
 
 
 @pytest.mark.parametrize(

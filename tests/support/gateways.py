@@ -63,7 +63,9 @@ class Reply:
         if not self.headers["content-type"].startswith("text/event-stream"):
             return self.json["choices"][0]["message"]["content"]
         chunks = [event for event in self.events if event != "[DONE]"]
-        return "".join(choice["delta"].get("content") or "" for chunk in chunks for choice in chunk.get("choices", []))
+        return "".join(
+            choice["delta"].get("content") or "" for chunk in chunks for choice in chunk.get("choices") or []
+        )
 
 
 class Metrics:

@@ -88,8 +88,12 @@ class Pool:
     def body(self, messages=None, **fields):
         return {"model": self.model, "messages": messages or [user(prose(80))]} | fields
 
-    async def chat(self, messages=None, *, via=0, pin=None, headers=None, key=..., **fields):
-        """Send a chat request through replica `via`, counted round; `pin` is the index of an endpoint."""
+    async def chat(self, messages=None, *, via=0, on=None, pin=None, headers=None, key=..., **fields):
+        """Send a chat request through replica `via`, counted round.
+
+        `on` is the index of the endpoint where it is to end up; `pin`, of the one to name in x-warmgate-pin.
+        """
+        fields |= {} if on is None else self.upstreams[on].steering
         headers = ({} if pin is None else {"x-warmgate-pin": self.endpoints[pin]}) | (headers or {})
         gateway = self.replicas[via % len(self.replicas)]
         return await gateway.post("/v1/chat/completions", self.body(messages, **fields), headers=headers, key=key)
@@ -114,14 +118,14 @@ class Pool:
             await self.until_load([0] * len(self.endpoints), name)
 
     @contextlib.asynccontextmanager
-    async def busy(self, count, *, pin=None, characters=80, **options):
+    async def busy(self, count, *, characters=80, **options):
         """Keep `count` new requests waiting upstream during the block; later ones are answered as usual."""
         gate, tasks = Gate(), []
         for upstream in self.upstreams:
             upstream.always = gate
         try:
             for index in range(count):
-                request = self.chat([user(prose(characters))], via=index, pin=pin, stream=True, **options)
+                request = self.chat([user(prose(characters))], via=index, stream=True, **options)
                 tasks.append(asyncio.create_task(request))
             await eventually(lambda: gate.arrived + sum(task.done() for task in tasks) >= count, "the requests")
             assert gate.arrived == count, [task.result() for task in tasks if task.done()]

@@ -50,6 +50,7 @@ FIELDS = {
     "rerank": "query documents top_n",
 }
 _DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/(.+)")
+_STEERED = re.compile(rb'"user": ?"only-for-port-(\d+)"')
 _CACHE_BLOCK = 64  # characters; four make a token
 
 
@@ -135,6 +136,11 @@ class Upstream:
         self._scripts.extend(scripts)
 
     @property
+    def steering(self):
+        """A field that brings a request here by failover: other mocks turn it away unrecorded, cooling nothing."""
+        return {"user": f"only-for-port-{self.port}"}
+
+    @property
     def last(self):
         return self.requests[-1]
 
@@ -166,6 +172,8 @@ class Upstream:
         key = (self.type == "azure" and request.headers.get("api-key")) or bearer or None
         peer = request.transport.get_extra_info("peername")
         seen = Seen(request.rel_url.raw_path, dict(request.query), request.headers, await request.read(), peer, key)
+        if (wanted := _STEERED.search(seen.raw)) and int(wanted[1]) != self.port:
+            return web.json_response({"detail": "Not Found"}, status=404)
         counted = request.method != "GET"
         self.active += counted
         self.peak = max(self.peak, self.active)
