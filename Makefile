@@ -1,0 +1,74 @@
+# Every target does its own set-up, under .venv and .cache. `make help` lists them.
+
+ifndef PYTHON
+PYTHON := $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+endif
+# Most tests wait on processes, so more workers than cores still pay.
+WORKERS ?= 4
+
+SCRIPT = $(or $(PYTHON),$(error Python 3.11 or later is needed: install it, or name it with PYTHON=)) -m scripts
+BIN := .venv/bin
+GGUF := .cache/smollm2.gguf
+export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
+
+# Rows of scripts/programs.py. Outside CI, the tests of an optional program that cannot be had are skipped.
+TEST_PROGRAMS := redis-server
+OPTIONAL_TEST_PROGRAMS := haproxy docker-compose
+
+.PHONY: help run test lint format pytest test-install test-real lock clean dev
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
+
+run: ## Serve UPSTREAM="URL ...", a provider key's models, or else the demo; ARGS= adds flags
+	@$(SCRIPT).environment .venv requirements/runtime.txt --project
+	@$(SCRIPT).programs --optional redis-server
+	@exec $(BIN)/python -m scripts.run $(foreach url,$(UPSTREAM),--upstream '$(url)') $(ARGS)
+
+test: lint pytest ## Lint, type-check and test
+
+lint: dev ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy scripts --exclude make_gguf
+	$(BIN)/lint-imports
+
+format: dev ## Fix what ruff can fix
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+pytest: dev ## Only the tests; ARGS= picks some, WORKERS=0 runs them in one process
+	@$(SCRIPT).programs $(TEST_PROGRAMS) --optional $(OPTIONAL_TEST_PROGRAMS)
+	$(BIN)/pytest -n $(WORKERS) --ignore tests/real_backend --ignore tests/e2e/test_install.py $(ARGS)
+
+test-install: dev ## Install from a wheel and from git, outside the checkout, and serve a request
+	@$(SCRIPT).programs redis-server
+	$(BIN)/pytest tests/e2e/test_install.py $(ARGS)
+
+test-real: dev $(GGUF) ## Measure cache reuse on real llama.cpp servers (about 1.5 GB of disk)
+	@$(SCRIPT).programs redis-server llama-server
+	$(BIN)/pytest -rP --show-capture=stdout tests/real_backend $(ARGS)
+
+dev: ## Only set up .venv, with the development tools
+	@$(SCRIPT).environment .venv requirements/dev.txt --project
+
+# The converter's packages stay out of .venv. The rename keeps an interrupted run from leaving half a model.
+$(GGUF): scripts/make_gguf.py
+	@$(SCRIPT).environment .cache/gguf-venv requirements/real-backend.txt
+	HF_HUB_DISABLE_TELEMETRY=1 .cache/gguf-venv/bin/python scripts/make_gguf.py $@.part
+	mv $@.part $@
+
+COMPILE = UV_PYTHON_DOWNLOADS=never .cache/lock-venv/bin/uv pip compile --quiet --universal --python-version 3.11 \
+	--custom-compile-command 'make lock' $(ARGS)
+
+lock: ## Pin the dependencies again after a change; ARGS=--upgrade takes the newest
+	@$(SCRIPT).environment .cache/lock-venv requirements/lock.txt
+	$(COMPILE) pyproject.toml -o requirements/runtime.txt
+	$(COMPILE) pyproject.toml --group dev -c requirements/runtime.txt -o requirements/dev.txt
+	$(COMPILE) scripts/make_gguf.py -o requirements/real-backend.txt
+
+clean: ## Remove everything that the targets made
+	rm -rf .venv .cache dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
