@@ -236,3 +236,5 @@ class Gateways(contextlib.AbstractContextManager):
         for gateway in self._started:
             logs = gateway.logs()
             assert "Traceback" not in logs, logs[max(0, logs.find("Traceback") - 300) :][:5000]
+            # The gateway's own log gives an exception as a line with the place where it was raised.
+            assert not (exceptions := [line for line in logs.splitlines() if '"where":' in line]), exceptions[:3]
