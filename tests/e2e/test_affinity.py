@@ -170,6 +170,7 @@ async def test_a_plain_prompt_has_prefixes_and_an_embedding_has_none(pool):
     first, second = pool.replicas
     text = prose(10_000)
     await first.post("/v1/completions", {"model": pool.model, "prompt": text} | pool.upstreams[2].steering)
+    await first.load()
     reply = await second.post("/v1/completions", {"model": pool.model, "prompt": text + "and more"})
     assert (pool.served(reply), reply.affinity) == (2, "prefix")
     for gateway in pool.replicas:
