@@ -37,7 +37,7 @@ class Site:
     cache_ttl: ClassVar[float] = 3600  # seconds that an unused prompt is expected to stay cached
     formats: ClassVar[tuple[str, ...]] = ("chat",)  # the conversational formats spoken natively, best first
     possible_formats: ClassVar[tuple[str, ...]] = ("chat", "responses", "messages")  # that a catalog may declare
-    stores_responses: ClassVar[bool] = True  # if it speaks Responses at all
+    stores_responses = True  # if it speaks Responses at all; a catalog may say otherwise
     takes_cache_salt: ClassVar[bool] = False
     # Whose habits it has within a format: openai, anthropic, bedrock, deepseek, openrouter, self_hosted, or none.
     dialect: ClassVar[str] = ""
@@ -83,6 +83,10 @@ class Site:
     def url(self, route: str, model: str) -> str:
         """`route` is as OpenAI names it, without the version: `chat/completions`."""
         return f"{self.base}/{route}?{self.query}" if self.query else f"{self.base}/{route}"
+
+    def resource_url(self, route: str) -> str:
+        """For a route that is about no model."""
+        return self.url(route, "")
 
     def address(self, route: str, model: str, streamed: bool) -> str:
         """`url`, for the types that stream from another address."""

@@ -5,6 +5,7 @@ import importlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 _RETRY_SECONDS = 5.0  # a failed fetch is not repeated for every request
@@ -122,3 +123,6 @@ def make_signer(type: str, region: str | None = None) -> Signer:
     if type == "entra":
         return EntraSigner()
     raise CredentialError("auth type must be aws or entra")
+
+
+signer_for = lru_cache(maxsize=256)(make_signer)  # so that a reloaded catalog keeps the credentials in hand

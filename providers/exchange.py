@@ -267,10 +267,29 @@ class _Estimated(Exchange):
         self.ready = Reply(dumps(kind | {"input_tokens": self._call.input_estimate()}), Usage())
 
 
+class _Verbatim(Exchange):
+    """Files, batches and the like. An `error` or a `usage` in such a reply describes other work."""
+
+    def _build(self, model: str, params: Params | None, steering: Steering) -> None:
+        call, site = self._call, self._site
+        self.url = with_query(
+            site.resource_url(call.route), urlencode([p for p in parse_qsl(call.query) if p[0] != "api-version"])
+        )
+        self.headers = site.format_headers(site.formats[0], call.headers)
+        if call.raw:
+            self.headers["content-type"] = call.headers.get("content-type", "application/json")
+        self.body = call.raw
+
+    def read(self, body: bytes) -> Reply:
+        return Reply(body, Usage())
+
+
 def prepare(
     call: Call, site: Site, upstream_format: str, model: str, params: Params | None, steering: Steering = _NO_STEERING
 ) -> Exchange:
     """Raises Invalid if there is an `obstacle`."""
+    if call.verbatim:
+        return _Verbatim(call, site, model, params)
     if call.route in COUNT_ROUTES and (upstream_format != call.format or isinstance(site, Bedrock)):
         return _Estimated(call, site, model, params)
     if upstream_format == call.format:

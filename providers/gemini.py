@@ -22,6 +22,9 @@ class Gemini(Site):
         name = path_segment(model.removeprefix("models/")).replace(":", "_")  # a colon would choose the method
         return super().url(f"models/{name}:{method}", model)
 
+    def resource_url(self, route: str) -> str:
+        return super().url(route, "")
+
     def address(self, route: str, model: str, streamed: bool) -> str:
         return with_query(self.url("streamGenerateContent", model), "alt=sse") if streamed else self.url(route, model)
 

@@ -61,6 +61,8 @@ def derive(call: Call, tenant_seed: int, model: str) -> Keys:
 
 def _read_prompt(call: Call, chain: Chain) -> None:
     body = call.body
+    if not call.generates:
+        return
     if call.format == "completions":
         prompt = body.get("prompt")
     elif call.format == "responses":
@@ -109,6 +111,8 @@ def _given_hashes(body: dict[str, Any]) -> list[Any] | None:
 
 def _other_tokens(call: Call) -> int:
     """For requests with no prompt keys."""
+    if not call.generates:
+        return 0
     if call.form:
         return MEDIA_TOKENS
     return sum(_size(value) for name, value in call.body.items() if name not in ("model", "encoding_format"))

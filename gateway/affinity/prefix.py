@@ -52,6 +52,9 @@ class Chain:
             self._content(content)
         if len(message) > 2 or role is None or content is None:
             self.note_marker(message.get("cache_control"))
+            if type(output := message.get("output")) is list:  # a tool's result, which may hold images
+                self._content(output)
+                message = message | {"output": None}
             # SDKs replay a reply with its empty fields spelled out, and in an order of their own.
             if rest := {name: value for name, value in message.items() if value and name not in _NOT_PROMPT}:
                 self._text(orjson.dumps(rest, option=orjson.OPT_SORT_KEYS))

@@ -1,19 +1,36 @@
 """From a path and a body to a checked call. Only the fields that the gateway reads are checked."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
+
+from aiohttp import web
 
 from gateway.affinity.tags import GATEWAY_FIELDS
 from gateway.api.body import parse_object
 from gateway.errors import GatewayError, bad_request
 from gateway.tenancy.limits import OUTPUT_LIMIT_FIELDS
-from providers.exchange import Call
+from providers.call import COUNT_ROUTES
+from providers.exchange import Call, Invalid, check, is_state_route
 from providers.formats.multipart import Form, MalformedForm
 
 MAX_MODEL_NAME = 256
 
-_FORMATS = {"chat/completions": "chat", "completions": "completions", "embeddings": "embeddings"}
+_FORMATS = {
+    "chat/completions": "chat",
+    "completions": "completions",
+    "embeddings": "embeddings",
+    "responses": "responses",
+    "responses/compact": "responses",
+    "responses/input_tokens": "responses",
+    "messages": "messages",
+    "messages/count_tokens": "messages",
+}
+# An account's own things. They name no model, so only a tenant with an account to itself can be given them.
+_RESOURCE = re.compile(
+    r"(assistants|batches|containers|evals|files|fine_tuning|messages/batches|skills|threads|uploads|vector_stores"
+    r"|videos)(/[\w:-][\w.:-]{0,255}){0,6}",
+    re.ASCII,
+)
 _ROUTE = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}(/[a-z0-9][a-z0-9_-]{0,63}){0,3}")
 # These take a `model` too, but manage an account or a server, or hand out credentials: with the operator's key,
 # they would give every tenant what only the operator should have.
@@ -36,22 +53,39 @@ def split_path(path: str) -> tuple[str, str | None]:
     return path.removeprefix("v1/").lstrip("/"), None
 
 
-def format_of(route: str) -> str:
-    if known := _FORMATS.get(route):
+def format_of(method: str, route: str) -> str:
+    """A call's format; or `state` or `resource`, for the routes that name no model."""
+    if method == "POST" and (known := _FORMATS.get(route)):
         return known
-    if not _ROUTE.fullmatch(route) or _NOT_INFERENCE.match(route):
+    if method in ("GET", "POST", "DELETE"):
+        if is_state_route(route):
+            return "state"
+        if _RESOURCE.fullmatch(route):
+            return "resource"
+    if method != "POST" or not _ROUTE.fullmatch(route) or _NOT_INFERENCE.match(route):
         raise no_such_route()
     return "other"
 
 
 def no_such_route() -> GatewayError:
-    return GatewayError("not_found", "This gateway has no such route. Its base URL for OpenAI's SDKs ends in /v1.")
+    return GatewayError(
+        "not_found",
+        "This gateway has no such route. Its base URL ends in /v1 for OpenAI's SDKs, and not for Anthropic's.",
+    )
 
 
-def read_call(
-    kind: str, route: str, raw: bytes, headers: Mapping[str, str], path_model: str | None
-) -> tuple[Call, str]:
+def read_modelless_call(kind: str, route: str, raw: bytes, request: web.Request) -> Call:
+    method, query = request.method, request.rel_url.raw_query_string
+    if kind == "resource":
+        return Call("other", route, raw, {}, False, request.headers, method=method, query=query, verbatim=True)
+    raw, body = parse_object(raw) if raw.strip() else (b"", {})
+    streamed = method == "GET" and request.query.get("stream", "").lower() == "true"
+    return _checked(Call("responses", route, raw, body, streamed, request.headers, method=method, query=query))
+
+
+def read_call(kind: str, route: str, raw: bytes, request: web.Request, path_model: str | None) -> tuple[Call, str]:
     """The call, and the model that it asks for."""
+    headers = request.headers
     form = None
     if kind == "other" and (content_type := headers.get("content-type", "")).lower().startswith("multipart/form-data"):
         try:
@@ -70,7 +104,17 @@ def read_call(
     if kind != "other":
         _check(kind, body)
     private = () if GATEWAY_FIELDS.isdisjoint(body) else tuple(GATEWAY_FIELDS.intersection(body))
-    return Call(kind, route, raw, body, streamed, headers, private, form), model
+    streamed = streamed and route not in (*COUNT_ROUTES, "responses/compact")
+    query = request.rel_url.raw_query_string
+    return _checked(Call(kind, route, raw, body, streamed, headers, private, form, query=query)), model
+
+
+def _checked(call: Call) -> Call:
+    try:
+        check(call)
+    except Invalid as invalid:
+        raise bad_request(invalid.message, invalid.field) from None
+    return call
 
 
 def _typed(holder: dict[str, Any], name: str, *types: type, within: str = "") -> Any:
@@ -99,13 +143,8 @@ def _check(kind: str, body: dict[str, Any]) -> None:
     if kind == "completions":
         _required(body, "prompt", str, list)
         return
-    _typed(body, "tools", list)
-    if not (messages := _required(body, "messages", list)):
+    if kind == "responses":
+        _typed(body, "input", str, list)
+        _typed(body, "instructions", str, list)
+    elif not _required(body, "messages", list):
         raise bad_request("'messages' must hold at least one message.", "messages")
-    for index, message in enumerate(messages):
-        if type(message) is not dict:
-            raise bad_request(f"'messages[{index}]' must be an object.", f"messages[{index}]")
-        if type(message.get("role")) is not str:
-            raise bad_request(f"'messages[{index}].role' must be a string.", f"messages[{index}].role")
-        if type(message.get("content")) is not str:
-            _typed(message, "content", str, list, within=f"messages[{index}].")

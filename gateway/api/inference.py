@@ -11,10 +11,12 @@ from gateway.api.body import read_body
 from gateway.api.models import ModelList
 from gateway.catalog.live import LiveCatalog
 from gateway.errors import GatewayError
+from gateway.proxy import direct
 from gateway.proxy.downstream import ClientGone, Downstream
 from gateway.proxy.lifecycle import Job
+from gateway.proxy.placement import Placement
 from gateway.proxy.services import Services
-from gateway.scheduling.eligibility import not_allowed, not_found
+from gateway.scheduling.eligibility import usable_model
 from gateway.telemetry.outcome import Outcome
 from gateway.telemetry.report import Reporter
 from gateway.tenancy.access import Access
@@ -53,24 +55,35 @@ class Inference:
 
     async def _serve(self, request: web.Request, downstream: Downstream, outcome: Outcome) -> web.StreamResponse:
         route, path_model = calls.split_path(request.path)
+        if route.startswith("messages") or "anthropic-version" in request.headers:
+            downstream.format = "chat" if route.startswith(("chat/", "responses")) else "messages"
+            downstream.headers["request-id"] = outcome.id  # where Anthropic's SDKs look for it
         is_model_list = request.method in ("GET", "HEAD") and route.partition("/")[0] == "models"
-        if not is_model_list and request.method != "POST":
-            raise calls.no_such_route()
-        outcome.format = "models" if is_model_list else calls.format_of(route)
+        kind = outcome.format = "models" if is_model_list else calls.format_of(request.method, route)
+        if kind in ("responses", "state"):
+            downstream.format = "responses"
         caller = self._access.authenticate(request.headers)
         outcome.tenant, outcome.key = caller.tenant.name, caller.key_id
         if is_model_list:
-            body = await self._models.describe(caller, route.partition("/")[2])
+            body = await self._models.describe(caller, route.partition("/")[2], downstream.format)
             outcome.status = 200
             return downstream.whole(200, body)
 
         snapshot = self._catalog.snapshot
-        call, asked = calls.read_call(
-            outcome.format, route, await read_body(request, self._max_body_bytes), request.headers, path_model
-        )
-        if not (model := snapshot.model(asked)):
-            raise not_found(asked)
-        outcome.model, outcome.streamed = model.name, call.streamed
-        if not caller.may_use(model, asked):
-            raise not_allowed(asked)
-        return await Job(self._services, snapshot, caller, model, asked, call, downstream, outcome).run()
+        if kind in ("state", "resource"):
+            model = (
+                direct.passthrough(snapshot, caller, request.method, route)
+                if kind == "resource"
+                else direct.stores(snapshot, caller)
+            )
+            call = calls.read_modelless_call(kind, route, await read_body(request, self._max_body_bytes), request)
+            asked = model.name
+        else:
+            call, asked = calls.read_call(
+                kind, route, await read_body(request, self._max_body_bytes), request, path_model
+            )
+            outcome.streamed = call.streamed
+            model = usable_model(snapshot, caller, asked)
+        outcome.model = model.name
+        placement = Placement(self._services, snapshot, outcome.id, caller, model, asked, call)
+        return await Job(self._services, placement, downstream, outcome).run()

@@ -13,4 +13,4 @@ def json_reply(document: Any, status: int = 200, headers: dict[str, str] | None 
 
 
 def error_reply(error: GatewayError) -> web.Response:
-    return json_reply(error.document(), error.status, error.headers)
+    return web.Response(body=error.body(), status=error.status, headers=error.headers, content_type="application/json")

@@ -7,11 +7,15 @@ from gateway.catalog.patterns import Patterns, is_pattern
 from gateway.catalog.prices import Price, listed_price
 from gateway.catalog.problems import CatalogError, Location, Problem
 from gateway.catalog.values import nearest
+from providers.credentials import CredentialError, signer_for
 from providers.registry import TYPES
 
 
 def check(catalog: schema.Catalog, price_list: Mapping[str, Price]) -> None:
-    problems = [*_providers(catalog), *_models(catalog), *_tenants(catalog)] or [*_prices(catalog, price_list)]
+    problems = [*_providers(catalog), *_models(catalog), *_tenants(catalog)] or [
+        *_prices(catalog, price_list),
+        *_passthroughs(catalog),
+    ]
     if problems:
         raise CatalogError(problems)
 
@@ -28,13 +32,30 @@ def _providers(catalog: schema.Catalog) -> Iterator[Problem]:
     names = ((("providers", i, "name"), provider.name) for i, provider in enumerate(catalog.providers))
     yield from _repeats(names, "another provider is named '{name}'")
     for i, provider in enumerate(catalog.providers):
+        kind = TYPES[provider.type]
+        if not set(provider.formats) <= set(kind.possible_formats):
+            message = f"the type {provider.type} can speak only {', '.join(kind.possible_formats)}"
+            yield Problem(("providers", i, "formats"), message)
+        if provider.cache_salt and not kind.takes_cache_salt:
+            yield Problem(("providers", i, "cache_salt"), f"the type {provider.type} takes no cache salt")
         located = [(("providers", i, "endpoints", j), endpoint) for j, endpoint in enumerate(provider.endpoints)]
         yield from _repeats((((*at, "name"), one.name) for at, one in located), "another endpoint is named '{name}'")
         for at, endpoint in located:
-            if not (endpoint.url or TYPES[provider.type].default_url):
-                yield Problem((*at, "url"), f"is required for the type {provider.type}")
+            yield from _endpoint(at, provider.type, endpoint)
             keys = (((*at, "api_keys", k), key.key) for k, key in enumerate(endpoint.api_keys))
             yield from _repeats(keys, "this key is in the pool twice")
+
+
+def _endpoint(at: Location, type_name: str, endpoint: schema.Endpoint) -> Iterator[Problem]:
+    kind = TYPES[type_name]
+    if not (url := endpoint.url or kind.default_url_in(endpoint.region)):
+        or_region = ", unless there is a region" if kind.default_url_in("region") else ""
+        yield Problem((*at, "url"), f"is required for the type {type_name}{or_region}")
+    elif endpoint.auth:
+        try:
+            signer_for(endpoint.auth.type, kind(url, region=endpoint.region).region)
+        except CredentialError as error:
+            yield Problem((*at, "auth"), str(error))
 
 
 def _models(catalog: schema.Catalog) -> Iterator[Problem]:
@@ -59,6 +80,24 @@ def _tenants(catalog: schema.Catalog) -> Iterator[Problem]:
     yield from names or _repeats(ids, "another tenant has the id '{name}'")
     keys = ((("tenants", i, "keys", j), key.sha256.lower()) for i, t in tenants for j, key in enumerate(t.keys))
     yield from _repeats(keys, "this key is already in use")
+
+
+def _passthroughs(catalog: schema.Catalog) -> Iterator[Problem]:
+    """Files and batches have no owner but the account, so the account must be one tenant's alone."""
+    owners = [(("tenants", i, "passthrough"), t) for i, t in enumerate(catalog.tenants) if t.passthrough]
+    yield from _repeats(((at, t.passthrough or "") for at, t in owners), "'{name}' is another tenant's passthrough")
+    endpoints = [f"{p.name}/{endpoint.name}" for p in catalog.providers for endpoint in p.endpoints]
+    for at, owner in owners:
+        name = owner.passthrough or ""
+        if name not in endpoints:
+            yield Problem(at, f"no endpoint is named '{name[:60]}'; {nearest(name, endpoints)}")
+        provider = name.partition("/")[0]
+        models = [model for model in catalog.models if any(target.provider == provider for target in model.targets)]
+        for other in catalog.tenants if models else ():
+            may_use = other is not owner and provider in Patterns(other.providers)
+            if may_use and any(is_pattern(model.name) or _reaches(other.models, model) for model in models):
+                yield Problem(at, f"tenant '{other.name}' can reach '{name}' too; narrow its 'models' or 'providers'")
+                break
 
 
 def _prices(catalog: schema.Catalog, price_list: Mapping[str, Price]) -> Iterator[Problem]:

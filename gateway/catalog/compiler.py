@@ -1,6 +1,6 @@
 """From a checked catalog to a snapshot. Whatever can be worked out ahead of a request is worked out here."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote
 
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
@@ -20,10 +20,14 @@ from gateway.catalog.snapshot import (
     Snapshot,
     Tenant,
 )
+from providers.call import CAPABILITIES
+from providers.credentials import signer_for
 from providers.formats.fields import Params
 from providers.registry import TYPES
 
 ANONYMOUS = "anonymous"
+NO_MODEL = "(none)"
+_CLIENT_FORMATS = ("chat", "responses", "messages", "completions", "embeddings", "other")
 _ANONYMOUS_ID = "/anonymous"  # no tenant's id can hold a slash, so none inherits this usage
 
 
@@ -47,8 +51,10 @@ def compile_catalog(catalog: schema.Catalog, price_list: Mapping[str, Price]) ->
 
 def _endpoint(provider: schema.Provider, spec: schema.Endpoint) -> Endpoint:
     kind = TYPES[provider.type]
-    url = spec.url or kind.default_url or ""
+    url = spec.url or kind.default_url_in(spec.region) or ""
     site = kind(url, headers=spec.headers, api_version=spec.api_version, region=spec.region)
+    if provider.stores_responses is not None:
+        site.stores_responses = provider.stores_responses
     name = f"{provider.name}/{spec.name}"
     pool: list[schema.UpstreamKey | None] = [*spec.api_keys] or [None]
     accounts = []
@@ -75,6 +81,10 @@ def _endpoint(provider: schema.Provider, spec: schema.Endpoint) -> Endpoint:
         provider=provider,
         spec=spec,
         site=site,
+        signer=signer_for(spec.auth.type, site.region) if spec.auth else None,
+        formats=tuple(provider.formats) or None,
+        # Azure's dated APIs refuse fields newer than they are.
+        derives_cache_key=not spec.api_version if provider.prompt_cache_key is None else provider.prompt_cache_key,
         sticky=kind.hosted if provider.sticky is None else provider.sticky,
         cache_ttl=provider.cache_ttl or kind.cache_ttl,
         accounts=tuple(accounts),
@@ -83,8 +93,27 @@ def _endpoint(provider: schema.Provider, spec: schema.Endpoint) -> Endpoint:
 
 def _model(spec: schema.Model, by_provider: Mapping[str, list[Endpoint]]) -> Model:
     routes = tuple(route for target in spec.targets for route in _routes(spec, target, by_provider[target.provider]))
+    return _assemble(spec, routes)
+
+
+def _assemble(spec: schema.Model, routes: tuple[Route, ...]) -> Model:
     pattern = Patterns([spec.name]) if is_pattern(spec.name) else None
-    return Model(spec.name, pattern, spec, routes, min(route.endpoint.spec.weight for route in routes))
+    restricted = any(t.context_window or set(t.capabilities) != set(CAPABILITIES) for t in spec.targets)
+    # A pattern's formats may depend on the name asked for. A name that no type knows gets the fewest.
+    plain = (name for name in _CLIENT_FORMATS if all(route.wire(name, "") == (name, 0) for route in routes))
+    least_weight = min(route.endpoint.spec.weight for route in routes)
+    return Model(spec.name, pattern, spec, routes, least_weight, frozenset(() if restricted else plain))
+
+
+def direct_model(accounts: Iterable[tuple[Endpoint, Account]]) -> Model:
+    """A stand-in for a request that names no model: these accounts, in this order."""
+    routes = tuple(
+        Route(endpoint, account, schema.Target(provider=endpoint.provider.name), None, None, None, (0, 0, 0), 0, 0)
+        for endpoint, account in accounts
+    )
+    return _assemble(
+        schema.Model(name=NO_MODEL, mode="fixed_order", targets=[route.target for route in routes]), routes
+    )
 
 
 def _routes(spec: schema.Model, target: schema.Target, endpoints: list[Endpoint]) -> Iterator[Route]:

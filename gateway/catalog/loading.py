@@ -14,7 +14,11 @@ from gateway.catalog.yaml_text import Document
 MAX_FILE_BYTES = 64 << 20
 
 # provider type: the variables with its key and, optionally, its URL
-PROVIDER_VARIABLES = {"openai": ("OPENAI_API_KEY", "OPENAI_BASE_URL")}
+PROVIDER_VARIABLES = {
+    "openai": ("OPENAI_API_KEY", "OPENAI_BASE_URL"),
+    "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
+    "gemini": ("GEMINI_API_KEY", "GEMINI_BASE_URL"),
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,10 +7,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
 from gateway.catalog import values as v
+from providers.call import CAPABILITIES
 from providers.registry import TYPES
 
 Period = Literal["day", "week", "month", "total"]
 Mode = Literal["cache_affinity", "fixed_order", "load_balance"]
+Format = Annotated[str, v.one_of("chat", "responses", "messages", "gemini", "converse")]
+Capability = Annotated[str, v.one_of(*CAPABILITIES)]
 EndpointState = Literal["active", "draining", "disabled"]
 
 
@@ -76,11 +79,18 @@ class UpstreamKey(Spec):
         return data
 
 
+class Auth(Spec):
+    """Credentials that the maker's library finds and renews."""
+
+    type: Annotated[Literal["aws", "entra"], v.one_of("aws", "entra")]
+
+
 class Endpoint(Spec):
     name: v.Name
     url: v.Url | None = Field(None, repr=False)
     api_key: Annotated[v.Text | None, BeforeValidator(lambda key: None if key == "" else key)] = Field(None, repr=False)
     api_keys: Annotated[list[UpstreamKey], v.Listed] = []
+    auth: Auth | None = None
     limits: Limits | None = None  # for each key that has none of its own
     priority: v.Integer = 0
     weight: v.Weight = 1
@@ -95,8 +105,8 @@ class Endpoint(Spec):
 
     @model_validator(mode="after")
     def _one_kind_of_key(self) -> Self:
-        if self.api_key and self.api_keys:
-            raise ValueError("give api_key or api_keys, not both")
+        if sum(map(bool, (self.api_key, self.api_keys, self.auth))) > 1:
+            raise ValueError("give only one of api_key, api_keys and auth")
         return self
 
 
@@ -106,6 +116,12 @@ class Provider(Spec):
     priority: v.Integer = 0
     sticky: v.Flag | None = None
     cache_ttl: v.Duration | None = None
+    formats: Annotated[list[Format], v.Listed] = []  # spoken natively; by default, those of the type
+    keep_priority_on_conversion: v.Flag = False
+    stores_responses: v.Flag | None = None
+    prompt_cache_key: v.Flag | None = None
+    cache_breakpoints: v.Flag = True
+    cache_salt: v.Flag = False
     timeouts: Timeouts = Field(default_factory=Timeouts)
     endpoints: list[Endpoint] = Field(min_length=1)
 
@@ -153,6 +169,8 @@ class Target(Spec):
     provider: v.Name
     model: v.Label | None = None
     fallback_only: v.Flag = False
+    capabilities: Annotated[list[Capability], v.Listed] = list(CAPABILITIES)
+    context_window: v.Count | None = None
     params: Params | None = None
     price: Price | None = None
 
@@ -165,6 +183,8 @@ class Model(Spec):
     priority_mode: Annotated[Literal["provider", "global_key"], v.one_of("provider", "global_key")] = "provider"
     listed_only: v.Flag = False
     mix_embedding_models: v.Flag = False
+    keep_priority_on_conversion: v.Flag = False
+    strip_foreign_reasoning: v.Flag = False
     targets: list[Target] = Field(min_length=1)
     price: Price | None = None
 
@@ -212,6 +232,7 @@ class Tenant(Spec):
     keys: Annotated[list[TenantKey], v.Listed] = []
     models: Annotated[list[v.Label], v.Listed] = ["*"]
     providers: Annotated[list[v.Label], v.Listed] = ["*"]
+    passthrough: v.Text | None = None  # provider/endpoint, for routes that name no model
     limits: Limits | None = None
     budget: Annotated[list[Budget], v.Listed] = []
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from gateway.catalog import schema
 from gateway.catalog.patterns import Patterns
 from gateway.catalog.prices import Price, listed_price
 from providers.base import Site
+from providers.credentials import Signer
+from providers.formats.codecs import nearest
 from providers.formats.fields import Params
 
 
@@ -30,6 +33,9 @@ class Endpoint:
     provider: schema.Provider = field(repr=False)
     spec: schema.Endpoint = field(repr=False)
     site: Site
+    signer: Signer | None
+    formats: tuple[str, ...] | None  # as declared
+    derives_cache_key: bool
     sticky: bool
     cache_ttl: float
     accounts: tuple[Account, ...]
@@ -53,6 +59,19 @@ class Route:
         name = self.model or asked
         return self.endpoint.spec.model_map.get(name, name)
 
+    def wire(self, client_format: str, asked: str) -> tuple[str, int] | None:
+        """The format to speak upstream and its distance from the client's, which is 0 if nothing is converted."""
+        endpoint = self.endpoint
+        return _nearest(client_format, endpoint.site.formats_for(self.upstream_model(asked), endpoint.formats))
+
+    @property
+    def stores(self) -> bool:
+        """Whether it keeps responses and conversations for its callers."""
+        return self.endpoint.site.stores_responses and self.wire("responses", "") == ("responses", 0)
+
+
+_nearest = lru_cache(maxsize=1024)(nearest)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Model:
@@ -61,6 +80,7 @@ class Model:
     spec: schema.Model
     routes: tuple[Route, ...]  # in the file's order
     least_weight: float
+    plain_formats: frozenset[str]  # client formats that every route takes as they are, whatever the request holds
 
 
 @dataclass(frozen=True, slots=True)

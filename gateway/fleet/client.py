@@ -12,9 +12,10 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from gateway import __version__
+from providers.credentials import CredentialError
 from providers.failures import Failure, Kind, broken
 
-UPSTREAM_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, TimeoutError)
+UPSTREAM_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, TimeoutError, CredentialError)
 _IDLE_SECONDS = 4.0  # uvicorn, and so vLLM and SGLang, close an idle connection after 5
 _CONNECT_TIMEOUT_STATUS = 504
 
@@ -109,6 +110,8 @@ async def read_up_to(response: aiohttp.ClientResponse, limit: int) -> tuple[byte
 
 
 def failure_of(error: BaseException, progress: Progress) -> Failure:
+    if isinstance(error, CredentialError):
+        return Failure(Kind.AUTH, f"cannot be signed in to: {error}")
     if progress.connected:
         return broken("dropped the connection, or sent something that is not HTTP")
     if isinstance(error, TimeoutError):

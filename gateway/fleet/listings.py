@@ -6,8 +6,6 @@ import math
 import time
 from collections.abc import Iterable
 
-import orjson
-
 from gateway.catalog.live import LiveCatalog
 from gateway.catalog.snapshot import Endpoint, Model
 from gateway.fleet.client import UPSTREAM_ERRORS, Progress, UpstreamClient, failure_of, read_up_to
@@ -28,18 +26,22 @@ def needing_lists(models: Iterable[Model]) -> list[Endpoint]:
 
 async def fetch_models(client: UpstreamClient, endpoint: Endpoint, account: int = 0) -> frozenset[str] | Failure:
     progress = Progress()
-    url, headers = endpoint.site.url("models", ""), endpoint.accounts[account].headers
+    site, url = endpoint.site, endpoint.site.models_url()
+    headers = site.models_headers(endpoint.accounts[account].api_key)
     try:
-        async with asyncio.timeout(_TIMEOUT), await client.send("GET", url, headers, None, _TIMEOUT, progress) as reply:
-            body, _ = await read_up_to(reply, MAX_LIST_BYTES)
+        async with asyncio.timeout(_TIMEOUT):
+            if endpoint.signer:
+                headers = await endpoint.signer.sign("GET", url, headers, b"")
+            async with await client.send("GET", url, headers, None, _TIMEOUT, progress) as reply:
+                body, _ = await read_up_to(reply, MAX_LIST_BYTES)
     except UPSTREAM_ERRORS as error:
         is_slow = progress.connected and isinstance(error, TimeoutError)
         return Failure(Kind.TIMEOUT, "did not answer in time") if is_slow else failure_of(error, progress)
     if reply.status != 200:
         return classify(reply.status, body)
     try:
-        return frozenset(name for item in orjson.loads(body)["data"] or () if isinstance(name := item["id"], str))
-    except (ValueError, KeyError, TypeError):
+        return frozenset(site.read_models(body))
+    except ValueError:
         return broken("sent something that is not a list of models")
 
 

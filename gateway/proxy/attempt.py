@@ -1,8 +1,9 @@
 """One try at one endpoint. Nothing reaches the client before real output does, so until then another may be tried."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import aiohttp
 
@@ -20,6 +21,7 @@ MAX_ERROR_BYTES = 1 << 20
 MAX_OPENING_BYTES = 4 << 20  # events held back before real output
 _ERROR_BODY_SECONDS = 5.0
 _LINGER_SECONDS = 1.0
+_RETURNED_HEADERS = ("x-codex-turn-state", "content-disposition")
 
 
 @dataclass(slots=True)
@@ -30,18 +32,26 @@ class Ending:
     content_type: str = JSON
 
 
+class Listener(Protocol):
+    def on_output(self) -> None:
+        """Real output has come, and is about to reach the client."""
+
+    def on_state(self, ids: Sequence[str]) -> None:
+        """The upstream now holds these for the caller."""
+
+
 class Attempt:
     def __init__(
-        self, call: Call, exchange: Exchange, route: Route, downstream: Downstream, on_output: Callable[[], None]
+        self, call: Call, exchange: Exchange, route: Route, downstream: Downstream, listener: Listener
     ) -> None:
         self.route = route
         self.progress = Progress()
         self.reply_headers: Mapping[str, str] = {}
         self.started = False  # real output has come
         self.complete = False
-        self._streamed, self._is_opaque = call.streamed, call.format == "other"
-        self._exchange, self._downstream, self._on_output = exchange, downstream, on_output
-        self._deadlines = Deadlines(route.endpoint.provider.timeouts, call.streamed)
+        self._streamed, self._is_opaque = exchange.streamed, call.format == "other"
+        self._exchange, self._downstream, self._listener = exchange, downstream, listener
+        self._deadlines = Deadlines(route.endpoint.provider.timeouts, exchange.streamed)
         self._relay: Relay | None = None
         self._usage: Usage | None = None
         self._output_estimate = 0
@@ -52,19 +62,24 @@ class Attempt:
         usage = relay.usage if relay else self._usage
         if usage and self.complete:
             return usage, False
-        usage = usage or Usage(input_estimate)
+        usage = replace(usage) if usage else Usage(input_estimate)
         usage.output_tokens = max(usage.output_tokens, relay.output_estimate() if relay else self._output_estimate)
         return usage, True
 
     async def run(self, client: UpstreamClient, request_id: str) -> Ending | Failure:
         exchange, route = self._exchange, self.route
-        timeouts = route.endpoint.provider.timeouts
+        if exchange.ready:
+            self.complete = True
+            return Ending(exchange.ready.body)
+        timeouts, signer = route.endpoint.provider.timeouts, route.endpoint.signer
         headers = {"x-request-id": request_id, **exchange.headers, **route.account.headers}
         response = None
         try:
             async with self._deadlines:
+                if signer:
+                    headers = await signer.sign(exchange.method, exchange.url, headers, exchange.body)
                 response = await client.send(
-                    "POST", exchange.url, headers, exchange.body, timeouts.connect, self.progress
+                    exchange.method, exchange.url, headers, exchange.body or None, timeouts.connect, self.progress
                 )
                 self.reply_headers = response.headers
                 return await self._receive(response)
@@ -100,8 +115,16 @@ class Attempt:
             return broken("answered a streamed request with a reply that is not a stream")
         self._usage, self._output_estimate = reply.usage, reply.output_estimate
         self.started = self.complete = True
-        self._on_output()
-        return Ending(reply.body, content_type if is_json else JSON)
+        self._output_begins()
+        if reply.state_ids:
+            self._listener.on_state(reply.state_ids)
+        return Ending(reply.body, self._exchange.content_type or (content_type if is_json else JSON))
+
+    def _output_begins(self) -> None:
+        for name in _RETURNED_HEADERS:
+            if (value := self.reply_headers.get(name)) and value.isascii() and value.isprintable():
+                self._downstream.headers[name] = value
+        self._listener.on_output()
 
     async def _stream(self, response: aiohttp.ClientResponse, relay: Relay, content_type: str) -> Ending | Failure:
         self._relay = relay
@@ -120,8 +143,11 @@ class Attempt:
                     continue
                 output, opening = bytes(opening), bytearray()
                 self.started, self._exchange.body = True, b""  # no failover from here on, so no need of the body
-                self._on_output()
-                await downstream.begin(content_type)
+                self._output_begins()
+                await downstream.begin(content_type, relay)
+            if relay.state_ids:
+                self._listener.on_state(relay.state_ids)
+                relay.state_ids = []
             if relay.done and not relay.failure:
                 self.complete = True
                 return Ending(output, content_type)

@@ -1,6 +1,7 @@
 """From a ranking to a booking."""
 
 import random
+from typing import NamedTuple
 
 from gateway.scheduling.contracts import Candidate, Request
 from gateway.state.contract import Bid, Booked, Fleet, KeyLimits, Offer, Refused
@@ -9,10 +10,14 @@ from gateway.state.contract import Bid, Booked, Fleet, KeyLimits, Offer, Refused
 _BEST, _SAMPLE = 8, 8
 
 
-async def book(
-    fleet: Fleet, request: Request, ranking: list[Candidate], tokens: int
-) -> tuple[Candidate, Offer, bool] | Refused:
-    """Return the booked candidate, its offer, and whether it has failed lately."""
+class Booking(NamedTuple):
+    candidate: Candidate
+    offer: Offer
+    suspect: bool  # it has failed lately
+
+
+async def book(fleet: Fleet, request: Request, ranking: list[Candidate]) -> Booking | Refused:
+    tokens = request.tokens + request.output_tokens
     rounds = [ranking] if len(ranking) <= _BEST + _SAMPLE else [_shortlist(ranking), ranking]
     for candidates in rounds:
         offers = [_offer(request, candidate) for candidate in candidates]
@@ -20,7 +25,7 @@ async def book(
             Bid(request.id, offers, tokens, request.routing.request_tokens, candidates is ranking)
         )
         if isinstance(outcome, Booked):
-            return candidates[outcome.offer], offers[outcome.offer], outcome.suspect
+            return Booking(candidates[outcome.offer], offers[outcome.offer], outcome.suspect)
     assert isinstance(outcome, Refused)
     return outcome
 

@@ -1,10 +1,10 @@
 """The reply to the client: whole, streamed, or an error in the shape that fits how far it has got."""
 
-import orjson
 from aiohttp import web
 
 from gateway.errors import GatewayError
-from providers import sse
+from providers.formats.errors import error_event
+from providers.relay import Relay
 
 EVENT_STREAM = "text/event-stream"
 JSON = "application/json"
@@ -15,11 +15,13 @@ class ClientGone(Exception):
 
 
 class Downstream:
-    __slots__ = ("_request", "_stream", "headers", "writing")
+    __slots__ = ("_relay", "_request", "_stream", "format", "headers", "writing")
 
     def __init__(self, request: web.Request, request_id: str) -> None:
         self._request = request
         self._stream: web.StreamResponse | None = None
+        self._relay: Relay | None = None
+        self.format = "chat"  # whose shape errors take
         self.headers = {"x-request-id": request_id}
         self.writing = False  # so a stall is the client's doing
 
@@ -31,7 +33,8 @@ class Downstream:
         self.headers["content-type"] = content_type
         return web.Response(status=status, body=body, headers=self.headers)
 
-    async def begin(self, content_type: str) -> None:
+    async def begin(self, content_type: str, relay: Relay) -> None:
+        self._relay = relay  # an error event continues its numbering
         # The last two keep proxies from holding the stream back.
         headers = self.headers | {"content-type": content_type, "cache-control": "no-cache", "x-accel-buffering": "no"}
         self._stream = web.StreamResponse(headers=headers)
@@ -59,12 +62,13 @@ class Downstream:
         return self._stream
 
     async def fail(self, error: GatewayError) -> web.StreamResponse:
-        body = error.body or orjson.dumps(error.document())
         if self._stream is None:
             self.headers |= error.headers
-            return self.whole(error.status, body)
+            return self.whole(error.status, error.body(self.format))
         if self._stream.content_type == EVENT_STREAM:
-            return await self.end(sse.encode(body))
+            return await self.end(
+                error_event(self.format, error.status, error.code, error.message, error.param, self._relay)
+            )
         return self.hang_up()  # a sound file has no way to say that it is cut short, but HTTP has
 
     def hang_up(self) -> web.StreamResponse:

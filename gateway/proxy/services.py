@@ -1,6 +1,8 @@
 """What every request's life needs of the process."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from gateway.fleet.client import UpstreamClient
 from gateway.fleet.facts import Facts
@@ -8,6 +10,10 @@ from gateway.fleet.listings import Listings
 from gateway.proxy.bursts import Bursts
 from gateway.state.contract import State
 from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.outcome import Outcome
+
+if TYPE_CHECKING:
+    from gateway.proxy.placement import Placement
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,3 +24,5 @@ class Services:
     listings: Listings
     metrics: Metrics
     bursts: Bursts = field(default_factory=Bursts)
+    # Called as each request is settled. They must be quick, and not raise.
+    observers: list[Callable[["Placement", Outcome], None]] = field(default_factory=list)

@@ -1,15 +1,15 @@
 """What the caller is told when no upstream served it. Pure."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
-
-import orjson
 
 from gateway.catalog.snapshot import Route
 from gateway.errors import GatewayError
 from gateway.state.contract import Refused
 from providers.failures import Failure, Kind
+from providers.formats.errors import refusal_body
 
 _TOLD_TO_WAIT = (Kind.RATE, Kind.QUOTA)
 _ABOUT_THE_REQUEST = (Kind.REQUEST, Kind.MODEL, Kind.UNSUPPORTED)
@@ -28,12 +28,10 @@ class UpstreamRefusal(GatewayError):
         message = _redacted(route, failure.message) or f"{route.endpoint.id} {failure.reason}."
         super().__init__("not_found" if failure.status == 404 else "bad_request", message)
         self.status = failure.status
-        try:
-            document = orjson.loads(text := _redacted(route, failure.body.decode(errors="replace")))
-        except orjson.JSONDecodeError:
-            return
-        if isinstance(document, dict):
-            self.body = text.encode()
+        self._route, self._failure = route, failure
+
+    def body(self, client_format: str = "chat") -> bytes:
+        return refusal_body(client_format, self._failure, partial(_redacted, self._route))
 
 
 def _redacted(route: Route, text: str) -> str:
@@ -50,7 +48,7 @@ def interrupted(route: Route, failure: Failure) -> GatewayError:
     return GatewayError(_code(failure), f"The reply is incomplete. {route.endpoint.id} {failure.reason}{words}")
 
 
-def exhausted(failed: Sequence[Failed], refusal: Refused | None, untried: bool) -> GatewayError:
+def exhausted(failed: Sequence[Failed], refusal: Refused | None, *, untried: bool, pinned: bool) -> GatewayError:
     """After the last attempt. `refusal` is why there was no other, and `untried` that the attempts ran out first."""
     if failed and failed[-1].failure.kind is Kind.REQUEST:
         return UpstreamRefusal(*failed[-1][:2])
@@ -66,8 +64,11 @@ def exhausted(failed: Sequence[Failed], refusal: Refused | None, untried: bool) 
     if refusal and refusal.retry_after:
         waits.append(refusal.retry_after)
     state = "is at its concurrency limit" if refusal and refusal.full else "is rate-limited or out of quota"
-    message = f"Every endpoint of this model {state}" + (f": {story}." if story else ".")
-    return GatewayError("all_overloaded", message, retry_after=min(waits))
+    code, who = (
+        ("pin_overloaded", "The pinned endpoint") if pinned else ("all_overloaded", "Every endpoint of this model")
+    )
+    message = f"{who} {state}" + (f": {story}." if story else ".")
+    return GatewayError(code, message, retry_after=min(waits))
 
 
 def _code(failure: Failure) -> str:

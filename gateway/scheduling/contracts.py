@@ -1,6 +1,6 @@
 """What filters, scorers and pickers see and return."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Protocol
 
@@ -31,6 +31,8 @@ class Request:
     seed: int  # for ties: a conversation's identity, or random
     routing: Routing
     facts: Mapping[str, EndpointFacts]  # by endpoint id
+    output_tokens: int = 0  # the limit that it names, capped; 0 if it names none
+    issuers: Container[Route] | None = None  # the routes that can read the state or signatures in it, if it has any
 
 
 @dataclass(slots=True, eq=False)
@@ -44,6 +46,7 @@ class Candidate:
     # The tier is (demotion, priority), lower first. Only `priority` is ever lifted by affinity.
     demotion: int = 0
     priority: tuple[float, ...] = ()
+    format_distance: int = 0  # 0 if it speaks the client's format
     cost: float = 0.0  # in tokens
     load_coefficient: float = 0.0  # what one token of live load adds to the cost
     tier: int = 0  # set by the picker, counting from 0

@@ -1,15 +1,34 @@
 """Which of a model's routes a request may use at all. No profile can widen this, and it needs no shared state."""
 
+import math
 from collections.abc import Sequence
 
-from gateway.catalog.snapshot import Route, Snapshot
-from gateway.errors import GatewayError
+from gateway.catalog.snapshot import Caller, Model, Route, Snapshot
+from gateway.errors import GatewayError, bad_request
 from gateway.scheduling.contracts import Request
+from providers.call import Call, needs, obstacle
+
+# Where a request asks for a capability, if not in its messages.
+_FIELDS = {
+    "tools": ("tools",),
+    "structured_output": ("response_format", "text", "output_config", "output_format"),
+    "audio": ("audio",),
+}
+
+
+def usable_model(snapshot: Snapshot, caller: Caller, asked: str) -> Model:
+    if not (model := snapshot.model(asked)):
+        raise not_found(asked)
+    if not caller.may_use(model, asked):
+        raise not_allowed(asked)
+    return model
 
 
 def eligible(request: Request, snapshot: Snapshot) -> Sequence[Route]:
     routes: Sequence[Route] = request.model.routes
     spec, allowed = request.model.spec, request.caller.tenant.providers
+    if request.call.verbatim:
+        return routes
     if not allowed.everything and not (routes := [r for r in routes if r.endpoint.provider.name in allowed]):
         raise not_allowed(request.asked)
     if spec.listed_only and not (routes := _listed(request, routes)):
@@ -18,10 +37,54 @@ def eligible(request: Request, snapshot: Snapshot) -> Sequence[Route]:
         # Vectors of different models cannot be compared, and a failover would mix them without a sign.
         first = next((route for route in routes if not route.target.fallback_only), routes[0])
         routes = [route for route in routes if (route.model or request.asked) == (first.model or request.asked)]
-    if request.caller.budgeted and not (routes := [r for r in routes if snapshot.price(r, request.asked)]):
+    needs_price = request.caller.budgeted and request.call.generates
+    if needs_price and not (routes := [route for route in routes if snapshot.price(route, request.asked)]):
         message = f"The model '{request.asked}' has no price in this gateway, so cannot be used under a budget."
         raise GatewayError("model_not_allowed", message, param="model")
     return routes
+
+
+def pinned(routes: Sequence[Route], endpoint: str) -> Sequence[Route]:
+    """The answer is the same whether the endpoint is someone else's or does not exist."""
+    if routes := [route for route in routes if route.endpoint.id == endpoint]:
+        return routes
+    message = "x-warmgate-pin must name, as provider/endpoint, an endpoint that serves this model to this key."
+    raise GatewayError("pin_not_allowed", message)
+
+
+def capable(request: Request, routes: Sequence[Route]) -> Sequence[Route]:
+    """Those that can be told all of the request, and have room for it."""
+    if request.call.format in request.model.plain_formats or request.call.verbatim:
+        return routes
+    lacks = [_lack(request, route) for route in routes]
+    if all(lacks):
+        field, why = next(filter(None, lacks))
+        raise bad_request(f"The model '{request.asked}' cannot serve this request: {why}.", field)
+    routes = [route for route, lack in zip(routes, lacks, strict=True) if not lack]
+    # The size is an estimate, so if it fits nowhere the largest window has the last word, in its own wording.
+    windows = [route.target.context_window or math.inf for route in routes]
+    needed = min(request.tokens + request.output_tokens, max(windows))
+    return [route for route, window in zip(routes, windows, strict=True) if window >= needed]
+
+
+def _lack(request: Request, route: Route) -> tuple[str, str] | None:
+    """The field that keeps the request from this route, and why."""
+    call = request.call
+    if not (wire := route.wire(call.format, request.asked)):
+        return "model", f"its providers have no /v1/{call.route}"
+    required = needs(call).required.difference(route.target.capabilities)
+    for capability in sorted(required):
+        field = _field_needing(capability, call)
+        if not (route.params and field in route.params.drop):
+            return field, f"'{field}' needs the capability '{capability}', which it lacks"
+    if unsayable := obstacle(call, wire[0], route.params):
+        return unsayable, f"'{unsayable}' cannot be converted to its provider's format ({wire[0]})"
+    return None
+
+
+def _field_needing(capability: str, call: Call) -> str:
+    fields = _FIELDS.get(capability, ())
+    return next((name for name in fields if call.body.get(name)), "input" if call.format == "responses" else "messages")
 
 
 def _listed(request: Request, routes: Sequence[Route]) -> list[Route]:
@@ -34,6 +97,11 @@ def _listed(request: Request, routes: Sequence[Route]) -> list[Route]:
         elif lists(facts.models, route.upstream_model(request.asked)):
             listing.append(route)
     return listing or unknown
+
+
+def is_listed(request: Request) -> bool:
+    known = ((route, request.facts.get(route.endpoint.id)) for route in request.model.routes)
+    return any(facts and lists(facts.models or frozenset(), r.upstream_model(request.asked)) for r, facts in known)
 
 
 def lists(models: frozenset[str], name: str) -> bool:

@@ -12,7 +12,7 @@ class FileOrder:
     """A fixed order: the booking only checks for room."""
 
     def pick(self, request: Request, candidates: list[Candidate]) -> list[Candidate]:
-        ordered = sorted(candidates, key=lambda c: (c.demotion, c.priority))
+        ordered = sorted(candidates, key=lambda c: (c.demotion, c.priority, c.format_distance))
         for tier, candidate in enumerate(ordered):
             candidate.tier = tier
         return ordered

@@ -9,7 +9,7 @@ from gateway.catalog.snapshot import Route
 from gateway.scheduling import filters, pickers, scorers, tiers
 from gateway.scheduling.contracts import Candidate, Filter, Picker, Request, Scorer
 
-_IN_SERVICE = filters.InService()
+_FIRST: tuple[Filter, ...] = (tiers.Suitability(), filters.InService())  # whatever the profile
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Profile:
             else Candidate(route)
             for route in routes
         ]
-        for step in (_IN_SERVICE, *self.filters):
+        for step in (*_FIRST, *self.filters):
             if not (candidates := step.filter(request, candidates)):
                 return []
         for scorer, weight in self.scorers:

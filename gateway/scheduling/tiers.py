@@ -3,8 +3,38 @@
 import math
 
 from gateway.scheduling.contracts import Candidate, Request
+from providers.call import needs
 
-FALLBACK_DEMOTION = 1 << 20  # outweighs every other demotion
+# Each demotion outweighs all of those after it.
+FALLBACK_DEMOTION = 1 << 20
+CAPABILITY_DEMOTION = 1 << 12
+NOT_ISSUER_DEMOTION = 1 << 8
+CONVERSION_DEMOTION = 1 << 4
+
+
+class Suitability:
+    """What a route can do for this request. Those that cannot serve it at all are gone already."""
+
+    def filter(self, request: Request, candidates: list[Candidate]) -> list[Candidate]:
+        call, model = request.call, request.model
+        if request.issuers is not None:
+            for candidate in candidates:
+                if candidate.route in request.issuers:
+                    candidate.known_by, candidate.holder = "state", True
+                else:
+                    candidate.demote(NOT_ISSUER_DEMOTION, "signature")
+        if call.format in model.plain_formats or call.verbatim:
+            return candidates
+        preferred = needs(call).preferred
+        for candidate in candidates:
+            route = candidate.route
+            for capability in sorted(preferred.difference(route.target.capabilities)):
+                candidate.demote(CAPABILITY_DEMOTION, f"lacks_{capability}")
+            _, candidate.format_distance = route.wire(call.format, request.asked) or ("", 0)
+            keeps = model.spec.keep_priority_on_conversion or route.endpoint.provider.keep_priority_on_conversion
+            if candidate.format_distance and not keeps:
+                candidate.demote(CONVERSION_DEMOTION, "conversion")
+        return candidates
 
 
 class Priority:

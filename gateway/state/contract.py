@@ -16,6 +16,7 @@ from gateway.catalog.snapshot import Meter
 MAX_HOLDERS = 16  # caches remembered for one prefix
 MAX_USAGE_ROWS = 20_000  # for a tenant and day; beyond it, new rows are summed under OTHER
 OTHER = "(other)"
+MAX_OWNED = 1_000_000  # ids for a tenant; beyond it, those nearest to their expiry go
 
 
 class Unavailable(Exception):
@@ -117,14 +118,26 @@ class Balance:
     active_requests: int
 
 
+class Owners(NamedTuple):
+    found: Sequence[str | None]  # for each id
+    certain: bool = True  # otherwise Redis is away, and an id that was not found may exist
+
+
 class Tenants(Protocol):
     def admit(self, tenant: str, hold: Hold | None, probe: Probe | None) -> Awaitable[Admission]:
         """Check the limits and take the hold, all or nothing; if admitted, look the keys up."""
 
-    def record(self, tenant: str, recording: Recording) -> None: ...
+    def record(self, tenant: str, recording: Recording) -> Awaitable[object]:
+        """Awaiting is optional."""
 
     def settle(self, tenant: str, hold: Hold | None, charge: Charge | None) -> Awaitable[None]:
         """Release the hold and write the charge, in one step. Awaiting is optional."""
+
+    def own(self, tenant: str, ids: Sequence[str], owner: str, ttl: float) -> Awaitable[object]:
+        """Note which account issued these to the tenant. Awaiting is optional."""
+
+    def owners(self, tenant: str, ids: Sequence[str]) -> Awaitable[Owners]:
+        """Look ids up, and make each that is found last as long again."""
 
     async def forget(self, tenant: str) -> None:
         """Empty the tenant's index."""

@@ -32,4 +32,5 @@ class Outcome:
     ttft: float | None = None
     usage: Usage | None = None
     estimated: bool = False
-    cost: int = 0
+    cost: int = 0  # nano-dollars, as is `saved`
+    saved: int = 0

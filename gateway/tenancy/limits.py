@@ -18,7 +18,7 @@ _MAX_CHOICES = 128
 
 def output_allowance(call: Call, holds: Holds) -> tuple[int, bool]:
     """The output tokens to reserve, and whether the caller named a number."""
-    if call.format not in _GENERATING:
+    if call.format not in _GENERATING or not call.generates:
         return 0, True
     body = call.body
     choices = min(_positive(body.get("n")) or 1, _MAX_CHOICES)

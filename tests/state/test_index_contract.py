@@ -103,3 +103,12 @@ async def test_forgetting_empties_one_tenant(state):
         record(state, A, [1], tenant=tenant)
     await state.tenants.forget("one")
     assert [bool((await look(state, [1], tenant=tenant)).found) for tenant in ("one", "two")] == [False, True]
+
+
+async def test_owners_are_known_only_to_their_tenant_and_expire(state):
+    await state.tenants.own("t", ["resp_1", "é"], "scope\naccount", 3600)
+    await state.tenants.own("t", ["resp_1", "brief"], "scope\naccount", 0.02)
+    await asyncio.sleep(0.06)
+    found = ["scope\naccount", None, "scope\naccount", None]
+    assert await state.tenants.owners("t", ["resp_1", "brief", "é", "never"]) == (found, True)
+    assert await state.tenants.owners("other", ["resp_1"]) == ([None], True)

@@ -1,6 +1,6 @@
 """Tenants' state in one process."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 
 from gateway.state import periods
@@ -13,6 +13,7 @@ from gateway.state.contract import (
     Counters,
     Hold,
     Options,
+    Owners,
     Probe,
     Recording,
     UsageKey,
@@ -20,6 +21,7 @@ from gateway.state.contract import (
 from gateway.state.futures import DONE, Ready
 from gateway.state.memory.index import MemoryIndex
 from gateway.state.memory.meters import Meters
+from gateway.state.memory.owners import MemoryOwners
 
 Rows = dict[UsageKey, Counters]
 
@@ -42,6 +44,7 @@ class MemoryTenants:
     def __init__(self, options: Options) -> None:
         self.index = MemoryIndex(options.index_entries, options.index_entries_per_tenant)
         self.meters = Meters()
+        self._owners = MemoryOwners()
         self._retention = options.usage_retention_days
         self._usage: dict[str, dict[str, Rows]] = {}  # day: tenant: rows
 
@@ -56,8 +59,9 @@ class MemoryTenants:
             admission.match = self.index.look_up(tenant, probe)
         return Ready(admission)
 
-    def record(self, tenant: str, recording: Recording) -> None:
+    def record(self, tenant: str, recording: Recording) -> Awaitable[object]:
         self.index.record(tenant, recording)
+        return DONE
 
     def settle(self, tenant: str, hold: Hold | None, charge: Charge | None) -> Awaitable[None]:
         if hold:
@@ -70,6 +74,13 @@ class MemoryTenants:
                 self._usage = {kept: rows for kept, rows in self._usage.items() if periods.day_number(kept) >= oldest}
             add_row(self._usage.setdefault(day, {}).setdefault(tenant, {}), charge)
         return DONE
+
+    def own(self, tenant: str, ids: Sequence[str], owner: str, ttl: float) -> Awaitable[object]:
+        self._owners.put(tenant, ids, owner, ttl)
+        return DONE
+
+    def owners(self, tenant: str, ids: Sequence[str]) -> Awaitable[Owners]:
+        return Ready(Owners([self._owners.get(tenant, one) for one in ids]))
 
     async def forget(self, tenant: str) -> None:
         self.index.forget(tenant)

@@ -52,6 +52,10 @@ def batch(prefix: str, tenant: str, day: str, process: str) -> Keys:
     return keys_of(tenant_base(prefix, tenant), *_meters(day), f"d1:usage:{day}", "d1:days", f"d1:mark:{process}")
 
 
+def owners(prefix: str, tenant: str) -> Keys:
+    return keys_of(tenant_base(prefix, tenant), "d1:owners", "d1:owners:expiry")
+
+
 def usage(prefix: str, tenant: str, day: str) -> Keys:
     return keys_of(tenant_base(prefix, tenant), f"d1:usage:{day}")
 

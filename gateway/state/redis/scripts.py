@@ -20,6 +20,8 @@ RECORD = Script("index", "record")
 SETTLE = Script("window", "holds", "settle")
 RENEW_HOLDS = Script("window", "holds", "renew_holds")
 BALANCE = Script("window", "holds", "balance")
+OWN = Script("own")
+OWNERS = Script("owners")
 
 BOOK = Script("window", "bookings", "cooling", "book")
 PREFILL_DONE = Script("window", "bookings", "prefill_done")

@@ -1,10 +1,12 @@
 """Tenants' slots. `local` mirrors this process's own part: renewals state it, and outages are served from it."""
 
 import asyncio
+import hashlib
 import struct
+from collections import deque
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import orjson
@@ -12,7 +14,19 @@ import orjson
 from gateway.affinity.warmth import Found, Match
 from gateway.catalog.snapshot import Meter
 from gateway.state import periods
-from gateway.state.contract import Admission, Balance, Charge, Denial, Hold, Options, Probe, Reading, Recording
+from gateway.state.contract import (
+    MAX_OWNED,
+    Admission,
+    Balance,
+    Charge,
+    Denial,
+    Hold,
+    Options,
+    Owners,
+    Probe,
+    Reading,
+    Recording,
+)
 from gateway.state.futures import DONE, Ready
 from gateway.state.memory.tenants import MemoryTenants, Rows, tokens_of
 from gateway.state.redis import layout, scripts
@@ -21,6 +35,7 @@ from gateway.state.redis.outbox import Outbox, decode_usage
 from gateway.state.redis.pipe import FAILED, Argument
 
 SMALL_INDEX = 2000  # entries that any tenant may have, whatever the overall cap
+MAX_UNOWNED = 20_000  # notes of ownership kept to write again; beyond it the oldest are lost
 _LOCAL_ENTRIES = 50_000
 _LOCAL_TAIL = 2  # for an outage it is enough to know where each conversation ends
 
@@ -35,6 +50,7 @@ class RedisTenants:
             str, tuple[asyncio.Future[Any], float]
         ] = {}  # each tenant's latest, since the last renewal
         self._in_redis: set[str] = set()  # holds that Redis may have
+        self._unowned: deque[tuple[str, Sequence[str], str, float]] = deque(maxlen=MAX_UNOWNED)
 
     def admit(self, tenant: str, hold: Hold | None, probe: Probe | None) -> Awaitable[Admission]:
         if not (hold or probe):
@@ -69,15 +85,17 @@ class RedisTenants:
             self.local.meters.take(tenant, hold)
         return admission
 
-    def record(self, tenant: str, recording: Recording) -> None:
+    def record(self, tenant: str, recording: Recording) -> Awaitable[object]:
         r, options = recording, self._options
         cap = min(
             options.index_entries_per_tenant, max(SMALL_INDEX, options.index_entries // max(1, self.large_indexes))
         )
         replaced = -1 if r.instead_of is None else r.instead_of
         arguments = (_pack(r.tag, r.hashes), r.cache, replaced, max(1, round(r.ttl * 1000)), r.tokens, cap)
-        self._recorded[tenant] = self._link.run(scripts.RECORD, layout.index(self._prefix, tenant), *arguments), r.ttl
+        sent = self._link.run(scripts.RECORD, layout.index(self._prefix, tenant), *arguments)
+        self._recorded[tenant] = sent, r.ttl
         self.local.record(tenant, Recording(r.cache, r.ttl, r.tag, r.tokens, r.hashes[-_LOCAL_TAIL:], r.instead_of))
+        return sent
 
     def take_large_indexes(self) -> dict[str, int]:
         """The tenants whose index this process has seen to be large, and for how many milliseconds it will last."""
@@ -98,8 +116,26 @@ class RedisTenants:
             self.local.meters.charge(tenant, charge)
         return self.outbox.add(tenant, release, charge, urgent=hold is not None) if release or charge else DONE
 
+    def own(self, tenant: str, ids: Sequence[str], owner: str, ttl: float) -> Awaitable[object]:
+        self.local.own(tenant, ids, owner, ttl)
+        arguments: tuple[Argument, ...] = (owner, round(ttl * 1000), MAX_OWNED, *map(_digest, ids))
+        later = partial(self._unowned.append, (tenant, ids, owner, ttl))
+        return self._link.run(scripts.OWN, layout.owners(self._prefix, tenant), *arguments, on_failure=later)
+
+    def owners(self, tenant: str, ids: Sequence[str]) -> Awaitable[Owners]:
+        sent = self._link.run(scripts.OWNERS, layout.owners(self._prefix, tenant), *map(_digest, ids))
+        return self._owners(tenant, ids, sent)
+
+    async def _owners(self, tenant: str, ids: Sequence[str], sent: Awaitable[Any]) -> Owners:
+        reply, (local, _) = await sent, await self.local.owners(tenant, ids)
+        if reply is FAILED:
+            return Owners(local, certain=False)
+        return Owners([shared.decode() if shared else own for shared, own in zip(reply, local, strict=True)])
+
     def renew(self) -> None:
         self.outbox.flush_all()
+        for _ in range(len(self._unowned)):
+            self.own(*self._unowned.popleft())
         for tenant, holds in self.local.meters.holds.items():
             held = [(h.id, [meter.name for meter in h.meters], h.tokens, str(h.cost)) for h, _ in holds.values()]
             keys = layout.meters(self._prefix, tenant, periods.today())
@@ -126,6 +162,11 @@ class RedisTenants:
                 day, await answer(self._link.command("HGETALL", layout.usage(self._prefix, tenant, day)))
             )
         return rows
+
+
+def _digest(name: str) -> bytes:
+    """Of a fixed size, and one that no caller can make collide with another's."""
+    return hashlib.sha256(name.encode()).digest()[:16]
 
 
 def _pack(tag: int, hashes: Sequence[int]) -> bytes:

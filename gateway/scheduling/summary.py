@@ -1,15 +1,20 @@
-"""A catalog in words, with no secret in them."""
+"""A catalog in words, with no secret in them: its URLs, and the order in which each client format tries them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from gateway.catalog.patterns import Patterns, is_pattern
 from gateway.catalog.snapshot import Endpoint, Model, Snapshot, Tenant
+from gateway.scheduling.contracts import Request
+from gateway.scheduling.profiles import for_mode
+from providers.call import Call
+from providers.formats.codecs import CLIENTS, UPSTREAMS
 
 
 def summarize(snapshot: Snapshot) -> str:
     models = list(dict.fromkeys([*snapshot.models.values(), *snapshot.patterns]))
     lines = ["Endpoints", *(f"  {_endpoint(endpoint)}" for endpoint in snapshot.endpoints.values()), "Models"]
-    lines += (f"  {line}" for model in models for line in _model(model))
+    lines += (f"  {line}" for model in models for line in _model(model, snapshot))
     lines += ["Tenants", *(f"  {line}" for tenant in snapshot.tenants.values() for line in _tenant(tenant, snapshot))]
     if not snapshot.tenants:
         lines.append("  none: on loopback, any caller is served")
@@ -17,7 +22,8 @@ def summarize(snapshot: Snapshot) -> str:
 
 
 def public_url(endpoint: Endpoint) -> str:
-    url = endpoint.site.url("chat/completions", "MODEL")
+    formats = endpoint.site.formats_for("", endpoint.formats)
+    url = endpoint.site.url(UPSTREAMS["chat" if "chat" in formats else formats[0]].route, "MODEL")
     for account in endpoint.accounts:
         url = endpoint.site.redact(url, account.api_key)
     return url
@@ -28,12 +34,28 @@ def _endpoint(endpoint: Endpoint) -> str:
     return f"{endpoint.id}  {public_url(endpoint)}  ({endpoint.provider.type}, {_count(keys, 'key')})"
 
 
-def _model(model: Model) -> Iterator[str]:
+def _model(model: Model, snapshot: Snapshot) -> Iterator[str]:
     aliases = f", also {', '.join(model.spec.aliases)}" if model.spec.aliases else ""
     yield f"{model.name}{aliases}  ({model.spec.mode})"
     for target in model.spec.targets:
-        note = "  (fallback only)" if target.fallback_only else ""
-        yield f"  {target.provider}: {target.model or model.name}{note}"
+        yield f"  {target.provider} serves it as {target.model or model.name}"
+    for client_format in CLIENTS:
+        yield f"  {client_format}: {_order(model, snapshot, client_format)}"
+
+
+def _order(model: Model, snapshot: Snapshot, client_format: str) -> str:
+    """For a plain request that is warm nowhere. Commas join the endpoints of one tier."""
+    body: dict[str, Any] = {"messages": [], "input": ""}
+    call = Call(client_format, UPSTREAMS[client_format].route, b"", body, False, {})
+    request = Request("", call, snapshot.anonymous, model, model.name, 0, 0, {}, 0, snapshot.spec.routing, {})
+    ranking = for_mode(model.spec.mode, request.routing).rank(request, model.routes)
+    tiers: dict[int, dict[str, None]] = {}
+    for candidate in sorted(ranking, key=lambda c: (c.tier, model.routes.index(c.route))):
+        route = candidate.route
+        wire, distance = route.wire(client_format, model.name) or (client_format, 0)
+        notes = [*([f"converted to {wire}"] if distance else []), *(["fallback only"] * route.target.fallback_only)]
+        tiers.setdefault(candidate.tier, {})[route.endpoint.id + (f" ({'; '.join(notes)})" if notes else "")] = None
+    return " > ".join(", ".join(names) for names in tiers.values()) or "no endpoint is in service"
 
 
 def _tenant(tenant: Tenant, snapshot: Snapshot) -> Iterator[str]:

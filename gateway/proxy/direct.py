@@ -1,0 +1,42 @@
+"""Where a request that names no model may go."""
+
+from collections import Counter
+
+from gateway.catalog.compiler import direct_model
+from gateway.catalog.snapshot import Caller, Model, Snapshot
+from gateway.errors import GatewayError
+
+_STORAGE = ("files", "uploads", "vector_stores")
+
+
+def stores(snapshot: Snapshot, caller: Caller) -> Model:
+    """The accounts that keep responses and conversations. A new conversation goes where most models can use it."""
+    accounts = Counter(
+        (route.endpoint, route.account)
+        for model in dict.fromkeys((*snapshot.models.values(), *snapshot.patterns))
+        if model.pattern or any(caller.may_use(model, name) for name in (model.name, *model.spec.aliases))
+        for route in sorted(model.routes, key=lambda route: (route.target.fallback_only, route.priority))
+        if route.stores and route.endpoint.provider.name in caller.tenant.providers
+    )
+    if not accounts:
+        raise GatewayError(
+            "not_found",
+            "No provider of this key's models stores responses or conversations. "
+            "Send 'store': false, and the whole history in 'input'.",
+        )
+    return direct_model(account for account, _ in accounts.most_common())
+
+
+def passthrough(snapshot: Snapshot, caller: Caller, method: str, route: str) -> Model:
+    resource = route.partition("/")[0]
+    if not (endpoint := snapshot.endpoints.get(caller.tenant.spec.passthrough or "")):
+        raise GatewayError(
+            "not_found",
+            f"/v1/{resource} names no model, so it needs a provider account that is this tenant's alone. "
+            "An admin can give the tenant one, as its 'passthrough' endpoint.",
+        )
+    starts_work = method == "POST" and resource not in _STORAGE and not route.endswith("/cancel")
+    if starts_work and (caller.budgeted or not (caller.models.everything and caller.tenant.models.everything)):
+        message = f"/v1/{resource} runs models unmetered, so a key with a budget or a model list cannot use it."
+        raise GatewayError("forbidden", message)
+    return direct_model([(endpoint, endpoint.accounts[0])])  # another key might not see the same files

@@ -1,0 +1,197 @@
+"""Where one request goes: its routes, what the index knows of it, its ranking, and its booking."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Mapping, Sequence
+from urllib.parse import unquote
+
+from gateway.affinity.keys import derive
+from gateway.affinity.warmth import Match, interpret
+from gateway.catalog.snapshot import Caller, Model, Route, Snapshot
+from gateway.errors import GatewayError
+from gateway.proxy import dispatch, ownership, penalties
+from gateway.proxy.bursts import Lead, new_keys
+from gateway.proxy.dispatch import Booking
+from gateway.proxy.services import Services
+from gateway.scheduling import eligibility, profiles
+from gateway.scheduling.contracts import Candidate, Request
+from gateway.state.contract import Admission, Hold, Probe, Recording, Refused
+from gateway.tenancy.limits import output_allowance
+from providers.exchange import Call, state_refs
+from providers.failures import Failure, Kind
+
+_MIN_PREFILL_SECONDS = 0.1
+_MAX_FOLLOWS = 2
+_LISTING_MAX_AGE = 1.0  # for a model that nobody lists: it may have been loaded just now
+
+
+class Placement:
+    """Call `find_routes`, `admit` and `rank`, then `book` for each attempt; and whatever happens, `free`."""
+
+    def __init__(
+        self,
+        services: Services,
+        snapshot: Snapshot,
+        request_id: str,
+        caller: Caller,
+        model: Model,
+        asked: str,
+        call: Call,
+    ) -> None:
+        self.snapshot = snapshot
+        self.keys = keys = derive(call, caller.tenant.seed, asked if model.pattern else model.name)
+        self._uses_index = model.spec.mode == "cache_affinity" and call.generates
+        seed = (self._uses_index and keys.identity) or random.getrandbits(64)
+        output, is_named = output_allowance(call, snapshot.spec.holds)
+        self.output_allowance = output
+        self.request = Request(
+            request_id,
+            call,
+            caller,
+            model,
+            asked,
+            keys.tokens,
+            0,
+            {},
+            seed,
+            snapshot.spec.routing,
+            services.facts,
+            output if is_named else 0,
+        )
+        self.pin = unquote(call.headers.get("x-warmgate-pin", "").strip())
+        self.routes: Sequence[Route] = ()
+        self.bonds: ownership.Bonds | None = None
+        self.match: Match | None = None  # the index's answer, if it was asked
+        self.ranking: list[Candidate] = []
+        self.untried: list[Candidate] = []
+        self.booking: Booking | None = None
+        self._services, self._tenant = services, caller.tenant.id
+        self._fleet, self._tenants = services.state.fleet, services.state.tenants
+        self._lead: Lead | None = None
+        self._recorded: Route | None = None
+        self._moved: Awaitable[object] | None = None
+        self._prefill_timer: asyncio.TimerHandle | None = None
+
+    async def find_routes(self) -> None:
+        request = self.request
+        if request.model.spec.listed_only and not eligibility.is_listed(request):
+            await self._services.listings.refresh([request.model], _LISTING_MAX_AGE)
+        routes = eligibility.eligible(request, self.snapshot)
+        if self.pin:
+            routes = eligibility.pinned(routes, self.pin)
+        if refs := state_refs(request.call):
+            self.bonds = await ownership.find(self._tenants, request, routes, refs)
+            routes, request.issuers = self.bonds.routes, self.bonds.issuers
+            self._uses_index = self._uses_index and not self.bonds.continues_stored
+        self.routes = eligibility.capable(request, routes)
+
+    async def admit(self, hold: Hold | None) -> Admission:
+        """The call to the tenant's slot: it takes the hold, and finds where the request is warm."""
+        request, keys = self.request, self.keys
+        has_keys = self._uses_index and (keys.tag or keys.lookup)
+        probe = Probe(keys.tag, keys.lookup, request.routing.shared_after) if has_keys else None
+        looked_up_at = self._services.bursts.clock
+        admission = await self._tenants.admit(self._tenant, hold, probe)
+        if probe and not admission.denial:
+            self.match = await self._follow_burst(probe, admission.match, looked_up_at)
+            warmth = interpret(keys, self.match)
+            request.caches, request.shared_tokens = warmth.caches, warmth.shared_tokens
+        return admission
+
+    async def _follow_burst(self, probe: Probe, match: Match, looked_up_at: int) -> Match:
+        bursts = self._services.bursts
+        new = new_keys(self.keys, match)
+        for _ in range(_MAX_FOLLOWS):
+            if not (leader := bursts.leader(new, looked_up_at)):
+                break
+            await leader.wait()
+            looked_up_at = bursts.clock
+            match = (await self._tenants.admit(self._tenant, None, probe)).match
+            new = new_keys(self.keys, match)
+        self._lead = bursts.lead(new)
+        return match
+
+    def rank(self) -> None:
+        request = self.request
+        self.ranking = profiles.for_mode(request.model.spec.mode, request.routing).rank(request, self.routes)
+        self.untried = self.ranking.copy()
+        if not self.ranking:
+            raise GatewayError("no_endpoints", "Every endpoint that could serve this request is disabled or draining.")
+
+    async def book(self) -> Booking | Refused:
+        """The call to the fleet's slot: book the best untried candidate, in place of any earlier booking."""
+        self._set_booking(None)
+        booking = await dispatch.book(self._fleet, self.request, self.untried)
+        if isinstance(booking, Refused):
+            return booking
+        self._set_booking(booking)
+        self.untried.remove(booking.candidate)
+        if self.match is not None and not self._recorded:
+            self._record(booking.candidate.route)
+        self._stop_leading()
+        return booking
+
+    def guess_prefill(self) -> None:
+        """For a request that is not streamed, and so has no first output to show when its prefill ends."""
+        assert self.booking
+        seconds = max(_MIN_PREFILL_SECONDS, self.booking.offer.prefill_tokens / self.request.routing.prefill_rate)
+        self._prefill_timer = asyncio.get_running_loop().call_later(seconds, self.prefill_done)
+
+    def prefill_done(self) -> None:
+        self._fleet.prefill_done(self.request.id)
+
+    def served(self, reply_headers: Mapping[str, str]) -> None:
+        """The booked endpoint has begun to answer."""
+        assert self.booking
+        candidate, offer, suspect = self.booking
+        # A failover is recorded only now: had it failed too, the first endpoint would still be the best guess.
+        if self._recorded and self._recorded is not candidate.route:
+            self._moved = self._record(candidate.route)
+        if suspect:
+            self._fleet.recover(offer)
+        for cooldown in penalties.for_rate_headers(reply_headers, offer, self.request.routing.warm_reserve):
+            self._fleet.cool(cooldown)
+
+    def failed(self, failure: Failure) -> float:
+        """Cool what the failure calls for, and return for how many seconds."""
+        assert self.booking
+        if failure.kind is Kind.REQUEST and self.booking.suspect:
+            self._fleet.recover(self.booking.offer)  # it answered, so the probe has done its job
+        # Under a pattern the name is the caller's, who could otherwise fill the table with made-up ones.
+        is_callers_name = failure.kind is Kind.MODEL and self.booking.candidate.route.model is None
+        if is_callers_name or not (cooldown := penalties.for_failure(failure, self.booking.offer)):
+            return 0
+        self._fleet.cool(cooldown)
+        return cooldown.seconds
+
+    def free(self, used_tokens: int) -> list[Awaitable[object]]:
+        """Return the writes that the caller's next request, through another replica, must not race."""
+        self._stop_leading()
+        offer = self.booking.offer if self.booking else None
+        self._set_booking(None)
+        freed = self._fleet.free(self.request.id, used_tokens)
+        writes = [self._moved] if self._moved else []
+        if offer and (offer.max_concurrency or (offer.limits and offer.limits.concurrency)):
+            writes.append(freed)
+        return writes
+
+    def _set_booking(self, booking: Booking | None) -> None:
+        if self._prefill_timer:
+            self._prefill_timer.cancel()
+        for one, change in ((self.booking, -1), (booking, 1)):
+            if one:
+                self._services.metrics.bookings(one.offer.endpoint).inc(change)
+        self.booking = booking
+
+    def _record(self, route: Route) -> Awaitable[object]:
+        keys, earlier = self.keys, self._recorded
+        ttl = max(route.endpoint.cache_ttl, keys.cache_ttl)
+        replaced = earlier.cache if earlier and earlier.cache != route.cache else None
+        self._recorded = route
+        recording = Recording(route.cache, ttl, keys.tag, keys.tokens, keys.record, replaced)
+        return self._tenants.record(self._tenant, recording)
+
+    def _stop_leading(self) -> None:
+        if self._lead:
+            self._services.bursts.dispatched(self._lead)
+            self._lead = None
