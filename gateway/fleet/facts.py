@@ -1,8 +1,26 @@
 """What this replica knows of each endpoint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class EngineMetrics:
+    """What a server says of itself. It counts everyone's requests, not only the gateway's."""
+
+    waiting: int = 0
+    running: int = 0
+    kv_use: float | None = None  # from 0 to 1; None if the server does not say
+    loras_loaded: frozenset[str] = frozenset()
+    loras_loading: frozenset[str] = frozenset()
+    max_loras: int = 0
 
 
 @dataclass(slots=True)
 class Facts:
     models: frozenset[str] | None = None  # what it lists; None until it has said
+    metrics: EngineMetrics | None = None  # None when absent or stale
+    healthy: bool = True  # until its probes say otherwise
+    slow: bool = False  # for a sustained time, against its peers
+    ttft: float | None = None  # a moving average of the seconds to first output
+    attributes: dict[str, Any] = field(default_factory=dict)  # for plugins
