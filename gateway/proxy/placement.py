@@ -17,6 +17,7 @@ from gateway.scheduling import eligibility, profiles
 from gateway.scheduling.contracts import Candidate, Request
 from gateway.state.contract import Admission, Hold, Probe, Recording, Refused
 from gateway.tenancy.limits import output_allowance
+from gateway.tenancy.urgency import urgency_of
 from providers.exchange import Call, state_refs
 from providers.failures import Failure, Kind
 
@@ -57,6 +58,7 @@ class Placement:
             snapshot.spec.routing,
             services.facts,
             output if is_named else 0,
+            urgency_of(caller, call.headers.get("x-warmgate-urgency")),
         )
         self.pin = unquote(call.headers.get("x-warmgate-pin", "").strip())
         self.routes: Sequence[Route] = ()

@@ -32,6 +32,7 @@ class Request:
     routing: Routing
     facts: Mapping[str, EndpointFacts]  # by endpoint id
     output_tokens: int = 0  # the limit that it names, capped; 0 if it names none
+    urgency: int = 0  # higher goes first in a queue
     issuers: Container[Route] | None = None  # the routes that can read the state or signatures in it, if it has any
 
 
