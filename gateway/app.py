@@ -8,26 +8,39 @@ from dataclasses import dataclass
 from typing import Any
 
 from aiohttp import web
+from pydantic import SecretStr
 
-from gateway.api.admin.guard import Guard
+from gateway.api.admin.guard import Guard, with_errors
 from gateway.api.admin.load import LoadReport
+from gateway.api.admin.objects import ObjectRoutes
+from gateway.api.admin.openapi import with_document
+from gateway.api.admin.routing import add_routes
+from gateway.api.admin.store import StoreRoutes
+from gateway.api.admin.usage import UsageRoutes
 from gateway.api.health import Health
 from gateway.api.inference import Inference
-from gateway.catalog.live import LiveCatalog
 from gateway.catalog.loading import Source
+from gateway.control import data_dir
+from gateway.control.access import StoreAccess
+from gateway.control.budgets import BudgetShares
+from gateway.control.follower import Follower
+from gateway.control.presence import Presence
+from gateway.control.reload import Reloader
+from gateway.control.sealing import Sealer
+from gateway.control.writer import Writer
 from gateway.fleet.client import UpstreamClient
 from gateway.fleet.facts import Facts
 from gateway.fleet.listings import Listings
 from gateway.proxy.services import Services
-from gateway.settings import Settings, is_loopback
+from gateway.settings import ADMIN_KEY_FILE, SECRET_KEY_FILE, Settings, is_loopback
 from gateway.state.contract import Options, State
 from gateway.state.memory import MemoryState
 from gateway.state.redis import RedisState, address, embedded
+from gateway.state.redis.catalog import CatalogStore
 from gateway.state.redis.link import Link
 from gateway.telemetry.logs import LogWriter
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.report import Reporter
-from gateway.tenancy.access import Access
 
 IN_PROCESS_URL = "memory://"
 
@@ -44,12 +57,21 @@ class Gateway:
 
 
 @contextlib.asynccontextmanager
-async def build(settings: Settings, source: Source, logs: LogWriter) -> AsyncIterator[Gateway]:
+async def build(settings: Settings, source: Source, logs: LogWriter, reload: asyncio.Event) -> AsyncIterator[Gateway]:
+    """Setting `reload` has the file read again."""
     async with contextlib.AsyncExitStack() as stack:
         metrics = Metrics()
         metrics.watch("log_lines_dropped", "Log lines lost to a slow reader.", lambda: logs.dropped)
         state = await _open_state(settings, metrics, stack)
-        catalog = LiveCatalog(source)
+        admin_key, secret_key = _keys(settings, state)
+        follower = await _follow(settings, source, state, Sealer(secret_key), stack)
+        catalog = follower.live
+        reloader = Reloader(follower, reload)
+        presence = Presence(follower, reloader, settings.usage_retention_days)
+        stack.push_async_callback(presence.leave)
+        _background(stack, reloader.keep_watching())
+        _background(stack, presence.keep_reporting())
+        _watch_catalog(metrics, follower, reloader)
         client = UpstreamClient()
         stack.push_async_callback(client.close)
         facts: dict[str, Facts] = {}
@@ -58,19 +80,36 @@ async def build(settings: Settings, source: Source, logs: LogWriter) -> AsyncIte
         services = Services(state, client, facts, listings, metrics)
 
         anonymous = settings.allow_anonymous or is_loopback(settings.host)
-        access = Access(catalog, anonymous=anonymous, allowed_hosts=settings.allowed_host)
-        if not (access.is_open or catalog.snapshot.tenants):
-            log.warning("There are no tenants, so every request is refused. Add one, or pass --allow-anonymous")
+        access = StoreAccess(follower, anonymous=anonymous, allowed_hosts=settings.allowed_host)
+        if catalog.store_read and not (access.is_open or catalog.snapshot.tenants):
+            way_out = (
+                ": a gateway that has had one stays closed" if catalog.had_tenants else ", or pass --allow-anonymous"
+            )
+            log.warning("There are no tenants, so every request is refused. Add one%s", way_out)
         reporter = Reporter(metrics, logs)
         inference = Inference(services, catalog, access, reporter, settings.max_body_bytes)
         health = Health(metrics)
-        guard = Guard(settings.admin_key.get_secret_value() if settings.admin_key else None)
+        guard, writer = Guard(admin_key, follower), Writer(follower, presence)
+        usage = UsageRoutes(follower, state, access, settings.usage_retention_days)
+        admin_routes = [
+            *ObjectRoutes(follower, writer, state, client).routes(),
+            *StoreRoutes(follower, writer, presence, reloader).routes(),
+            *LoadReport(catalog, state).routes(),
+            *usage.routes(),
+        ]
+        shares = BudgetShares(catalog, state.tenants)
+        metrics.registry.register(shares)
+
+        async def scrape(request: web.Request) -> web.Response:
+            await shares.refresh()
+            return await health.metrics(request)
 
         app, metrics_app = web.Application(), web.Application()
         probes = [web.get("/healthz", health.alive), web.get("/readyz", health.ready)]
-        metrics_app.add_routes([*probes, web.get("/metrics", health.metrics)])
-        app.add_routes([*probes, web.get("/metrics", guard(health.metrics))])
-        app.router.add_get("/admin/v1/load", guard(LoadReport(catalog, state).get))
+        metrics_app.add_routes([*probes, web.get("/metrics", scrape)])
+        app.add_routes([*probes, web.get("/metrics", guard(scrape))])
+        add_routes(app, with_document(admin_routes), guard)
+        app.add_routes(web.get(path, with_errors(usage.own)) for path in ("/v1/usage", "/usage"))
         app.router.add_route("*", "/{path:(?s:.*)}", inference.handle)
         yield Gateway(app, metrics_app, health, inference, reporter)
 
@@ -106,6 +145,47 @@ async def _open_state(settings: Settings, metrics: Metrics, stack: contextlib.As
     metrics.watch("redis_up", "Whether every Redis server in use is answering.", lambda: link.up)
     metrics.watch("redis_refusals", "Calls that Redis has refused.", lambda: link.refusals)
     return state
+
+
+def _keys(settings: Settings, state: State) -> tuple[str | None, str | None]:
+    """The admin key and the secret key. The embedded mode makes those that it was not given."""
+
+    def key(given: SecretStr | None, name: str, file: str, prefix: str) -> str | None:
+        if given or settings.redis_url or not isinstance(state, RedisState):
+            return given.get_secret_value() if given else None
+        log.info("The %s is in %s", name, settings.data_dir / file)
+        return data_dir.own_key(settings.data_dir / file, prefix)
+
+    return (
+        key(settings.admin_key, "admin key", ADMIN_KEY_FILE, "wga-"),
+        key(settings.secret_key, "key that encrypts upstream secrets", SECRET_KEY_FILE, ""),
+    )
+
+
+async def _follow(
+    settings: Settings, source: Source, state: State, sealer: Sealer, stack: contextlib.AsyncExitStack
+) -> Follower:
+    store = copy = None
+    if isinstance(state, RedisState):
+        place = "embedded"
+        if settings.redis_url:
+            at = address.parse(settings.redis_url.get_secret_value())
+            place = f"{at} {at.service} {at.options.get('db', 0)}"
+        store = CatalogStore(state.link, settings.redis_prefix)
+        copy = data_dir.LocalCopy(settings.data_dir, f"{place} {settings.redis_prefix}")
+    follower = Follower(source, sealer, store, copy)
+    await follower.start()
+    stack.push_async_callback(follower.save)
+    _background(stack, follower.keep_following())
+    return follower
+
+
+def _watch_catalog(metrics: Metrics, follower: Follower, reloader: Reloader) -> None:
+    metrics.watch("catalog_epoch", "The history that the stored catalog belongs to.", lambda: follower.version.epoch)
+    metrics.watch("catalog_revision", "The stored catalog's revision in use.", lambda: follower.version.revision)
+    metrics.watch("catalog_lost", "Whether Redis was emptied or rolled back.", lambda: follower.health == "lost")
+    metrics.watch("catalog_faults", "Stored objects that do not fit.", lambda: len(follower.merged.faults))
+    metrics.watch("catalog_file_error", "Whether the file's last edit was refused.", lambda: bool(reloader.error))
 
 
 def _background(stack: contextlib.AsyncExitStack, job: Coroutine[Any, Any, None]) -> None:

@@ -58,7 +58,9 @@ async def serving(settings: Settings, source: Source, logs: LogWriter) -> AsyncI
     running = Running()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, running.on_signal)
-    async with build(settings, source, logs) as gateway, contextlib.AsyncExitStack() as stack:
+    reload = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload.set)
+    async with build(settings, source, logs, reload) as gateway, contextlib.AsyncExitStack() as stack:
         site = await listen(stack, gateway.app, settings.host, settings.port)
         if settings.metrics_port:
             await listen(stack, gateway.metrics_app, settings.host, settings.metrics_port)

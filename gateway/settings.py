@@ -13,6 +13,7 @@ from gateway.catalog.values import Duration, Pause, Url
 from gateway.errors import StartupError
 
 DEFAULT_PORT = 8080
+ADMIN_KEY_FILE, SECRET_KEY_FILE = "admin.key", "secret.key"  # in the data directory, in the embedded mode
 
 
 def _split(value: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gateway import __version__
+from gateway.cli import admin
 from gateway.cli.check import check
 from gateway.cli.serve import demo, serve
 from gateway.errors import StartupError
@@ -14,6 +15,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(serve)
 app.command()(demo)
 app.command()(check)
+app.add_typer(admin.app, name="admin")
 
 
 def _print_version(asked: bool) -> None:

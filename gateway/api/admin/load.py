@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from aiohttp import web
 
+from gateway.api.admin.routing import Call, Route
 from gateway.api.replies import json_reply
 from gateway.catalog.live import LiveCatalog
 from gateway.state.contract import State
@@ -13,7 +14,10 @@ class LoadReport:
     def __init__(self, catalog: LiveCatalog, state: State) -> None:
         self._catalog, self._state = catalog, state
 
-    async def get(self, request: web.Request) -> web.Response:
+    def routes(self) -> list[Route]:
+        return [Route("GET", "/load", self._get, "What all replicas together have booked on each endpoint.")]
+
+    async def _get(self, call: Call) -> web.Response:
         load, endpoints = await self._state.fleet.load(), self._catalog.snapshot.endpoints
         cooling: defaultdict[str, float] = defaultdict(float)  # the longest on the endpoint, or on a key or model of it
         for scope, seconds in load.cooling.items():

@@ -1,0 +1,179 @@
+"""The routes for providers, models, tenants, keys and endpoints."""
+
+import asyncio
+import bisect
+from collections.abc import Iterator
+from functools import partial
+from time import perf_counter
+from typing import Annotated, Any
+
+from aiohttp import web
+from pydantic import Field, create_model
+
+from gateway.api.admin.routing import Call, Route
+from gateway.api.replies import json_reply
+from gateway.catalog import schema
+from gateway.catalog import values as v
+from gateway.catalog.snapshot import Endpoint
+from gateway.control import keys, objects
+from gateway.control.follower import Follower
+from gateway.control.merge import SECTIONS, Merged
+from gateway.control.records import KINDS
+from gateway.control.writer import Writer
+from gateway.fleet.client import UpstreamClient
+from gateway.fleet.listings import fetch_models
+from gateway.state.contract import State, Unavailable
+from providers.failures import Failure
+
+_STATES: dict[str, schema.EndpointState] = {"drain": "draining", "disable": "disabled", "enable": "active"}
+_MAX_MODELS_SHOWN = 1000
+
+_terms: dict[str, Any] = {n: (f.annotation, f) for n, f in schema.TenantKey.model_fields.items() if n != "sha256"}
+KeyTerms = create_model("KeyTerms", __base__=schema.Spec, **_terms)
+
+
+class Page(schema.Spec):
+    limit: Annotated[int, Field(ge=1, le=1000)] = 1000
+    after: v.Label | None = Field(None, description="The last name of the page before.")
+
+
+class DryRun(schema.Spec):
+    dry_run: bool = Field(False, description="Check the change, and do not make it.")
+
+
+async def latest(follower: Follower) -> Merged:
+    """So that a write through one replica can be read back at once through another."""
+    await follower.refresh()
+    if not follower.knows_store and follower.health == "away":
+        raise Unavailable
+    return follower.merged
+
+
+def _condition(call: Call) -> objects.Condition:
+    return objects.Condition(call.request.headers.get("if-match"), call.request.headers.get("if-none-match"))
+
+
+def _shown(shown: objects.Shown, status: int = 200) -> web.Response:
+    return json_reply(shown.document, status, {"etag": shown.etag, "x-warmgate-owner": shown.owner})
+
+
+class ObjectRoutes:
+    def __init__(self, follower: Follower, writer: Writer, state: State, client: UpstreamClient) -> None:
+        self._follower, self._writer, self._state, self._client = follower, writer, state, client
+
+    def routes(self) -> Iterator[Route]:
+        for section in SECTIONS:
+            one, spec = section.removesuffix("s"), KINDS[section]
+            path = "/models/{name:.+}" if section == "models" else f"/{section}/{{name}}"
+            put, delete = partial(self._put, section), partial(self._delete, section)
+            yield Route("GET", f"/{section}", partial(self._list, section), f"List the {section}.", query=Page)
+            yield Route("GET", path, partial(self._get, section), f"Read a {one}.", reply=spec)
+            yield Route(
+                "PUT", path, put, f"Create or replace a {one}.", (200, 201), DryRun, spec, spec, conditional=True
+            )
+            yield Route("DELETE", path, delete, f"Delete a {one}.", (204,), conditional=True)
+        every, each = "/tenants/{name}/keys", "/tenants/{name}/keys/{id}"
+        yield Route("GET", every, self._list_keys, "List a tenant's keys, revoked ones too.")
+        yield Route("POST", every, self._issue, "Issue a key. Only this reply shows it.", (201,), body=KeyTerms)
+        yield Route("GET", each, self._get_key, "Read a key's terms.")
+        yield Route("PUT", each, self._amend, "Replace a key's terms.", body=KeyTerms)
+        yield Route("DELETE", each, self._revoke, "Revoke a key, for good.", (204,))
+        yield Route("DELETE", "/tenants/{name}/affinity", self._forget, "Forget where its prompts are cached.", (204,))
+        yield Route("GET", "/endpoints", self._list_endpoints, "List the endpoints, and the state that each is in.")
+        path = "/endpoints/{provider}/{endpoint}"
+        for action, state in _STATES.items():
+            yield Route("POST", f"{path}/{action}", partial(self._set_state, action), f"Make an endpoint {state}.")
+        yield Route("POST", f"{path}/test", self._test, "Ask an endpoint for its models, with each of its keys.")
+
+    async def _list(self, section: str, call: Call) -> web.Response:
+        def page(merged: Merged) -> web.Response:
+            names = objects.names_of(merged, section)
+            start = bisect.bisect_right(names, call.query["after"] or "")
+            end = start + call.query["limit"]
+            shown = (objects.get(merged, section, name) for name in names[start:end])
+            data = [one.document | {"owner": one.owner, "etag": one.etag} for one in shown]
+            return json_reply({"data": data, "has_more": end < len(names)})
+
+        return await asyncio.to_thread(page, await latest(self._follower))
+
+    async def _get(self, section: str, call: Call) -> web.Response:
+        return _shown(objects.get(await latest(self._follower), section, call.path["name"]))
+
+    async def _put(self, section: str, call: Call) -> web.Response:
+        name, condition, sealer = call.path["name"], _condition(call), self._follower.sealer
+        edit, merged = await self._writer.write(
+            call.admin, lambda now: objects.put(now, section, name, call.body, condition, sealer), call.query["dry_run"]
+        )
+        return _shown(objects.get(merged, section, name), 201 if edit.action == "create" else 200)
+
+    async def _delete(self, section: str, call: Call) -> web.Response:
+        await self._writer.write(
+            call.admin, lambda now: objects.delete(now, section, call.path["name"], _condition(call))
+        )
+        return web.Response(status=204)
+
+    async def _list_keys(self, call: Call) -> web.Response:
+        return json_reply({"data": keys.list_keys(await latest(self._follower), call.path["name"])})
+
+    async def _get_key(self, call: Call) -> web.Response:
+        return json_reply(keys.get_key(await latest(self._follower), call.path["name"], call.path["id"]))
+
+    async def _issue(self, call: Call) -> web.Response:
+        name, secret = call.path["name"], keys.new_key("wg-")
+        edit, merged = await self._writer.write(call.admin, lambda now: keys.issue(now, name, call.body, secret))
+        return json_reply(keys.get_key(merged, name, edit.details["key"]) | {"key": secret}, 201)
+
+    async def _amend(self, call: Call) -> web.Response:
+        name, key_id = call.path["name"], call.path["id"]
+        _, merged = await self._writer.write(call.admin, lambda now: keys.amend(now, name, key_id, call.body))
+        return json_reply(keys.get_key(merged, name, key_id))
+
+    async def _revoke(self, call: Call) -> web.Response:
+        await self._writer.write(call.admin, lambda now: keys.revoke(now, call.path["name"], call.path["id"]))
+        return web.Response(status=204)
+
+    async def _forget(self, call: Call) -> web.Response:
+        merged, name = await latest(self._follower), call.path["name"]
+        anonymous = merged.snapshot.anonymous.tenant
+        is_anonymous = name == anonymous.name and name not in merged.snapshot.tenants
+        await self._state.tenants.forget((anonymous if is_anonymous else keys.tenant_named(merged, name)).id)
+        await self._writer.note(call.admin, "forget_affinity", f"tenants/{name}")
+        return web.Response(status=204)
+
+    async def _list_endpoints(self, call: Call) -> web.Response:
+        merged = await latest(self._follower)
+        return json_reply({"data": [_endpoint_row(merged, one) for one in merged.snapshot.endpoints.values()]})
+
+    async def _set_state(self, action: str, call: Call) -> web.Response:
+        name = f"{call.path['provider']}/{call.path['endpoint']}"
+        _, merged = await self._writer.write(
+            call.admin, lambda now: objects.set_state(now, name, action, _STATES[action])
+        )
+        endpoint = merged.snapshot.endpoints.get(name)
+        return json_reply(_endpoint_row(merged, endpoint) if endpoint else {"endpoint": name, "state": "removed"})
+
+    async def _test(self, call: Call) -> web.Response:
+        name = f"{call.path['provider']}/{call.path['endpoint']}"
+        if not (endpoint := (await latest(self._follower)).snapshot.endpoints.get(name)):
+            raise objects.missing("endpoints")
+
+        async def ask(account: int) -> dict[str, Any]:
+            started = perf_counter()
+            found = await fetch_models(self._client, endpoint, account)
+            row = {"key": account, "ok": not isinstance(found, Failure), "seconds": round(perf_counter() - started, 3)}
+            if isinstance(found, Failure):
+                return row | {"error": f"It {found.reason}.", "models": []}
+            return row | {"error": None, "models": sorted(found)[:_MAX_MODELS_SHOWN]}
+
+        rows = await asyncio.gather(*map(ask, range(len(endpoint.accounts))))
+        return json_reply({"endpoint": name, "ok": all(row["ok"] for row in rows), "data": rows})
+
+
+def _endpoint_row(merged: Merged, endpoint: Endpoint) -> dict[str, Any]:
+    return {
+        "endpoint": endpoint.id,
+        "type": endpoint.provider.type,
+        "owner": "file" if endpoint.provider.name in merged.filed["providers"] else "api",
+        "state": endpoint.spec.state,
+        "overridden": endpoint.id in merged.stored["endpoints"],
+    }

@@ -1,0 +1,111 @@
+"""One table describes each admin route. The router, the checks on input and the OpenAPI document all come from it."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp import web
+
+from gateway.api.admin.guard import Guard, Handler
+from gateway.api.body import parse_object, read_body
+from gateway.catalog.problems import validate
+from gateway.catalog.schema import Spec
+from gateway.errors import GatewayError, bad_request
+
+BASE = "/admin/v1"
+MAX_BODY_BYTES = 4 << 20
+_MAX_DEPTH = 40
+
+
+class NoQuery(Spec):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    request: web.Request
+    admin: str
+    role: str
+    path: dict[str, str]
+    query: dict[str, Any]
+    body: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    method: str
+    path: str  # under BASE
+    handler: Callable[[Call], Awaitable[web.StreamResponse]]
+    summary: str
+    statuses: tuple[int, ...] = (200,)
+    query: type[Spec] = NoQuery
+    body: type[Spec] | None = None  # for the OpenAPI document; the handler checks it
+    reply: type[Spec] | None = None
+    full: bool | None = None  # whether it needs a full key; by default, all but GET do
+    conditional: bool = False
+    max_body_bytes: int = MAX_BODY_BYTES
+
+    @property
+    def needs_full_key(self) -> bool:
+        return self.method != "GET" if self.full is None else self.full
+
+    @property
+    def template(self) -> str:
+        return BASE + re.sub(r":[^}]*", "", self.path)
+
+
+def read_query(request: web.Request, spec: type[Spec]) -> dict[str, Any]:
+    for name in request.query:
+        if len(request.query.getall(name)) > 1:
+            raise bad_request(f"{name[:60]}: is given twice.", name[:60])
+    return validate(spec, {name: value or None for name, value in request.query.items()}).model_dump()
+
+
+def add_routes(app: web.Application, routes: Sequence[Route], guard: Guard) -> None:
+    by_path: dict[str, dict[str, Handler]] = {}
+    for route in routes:
+        by_path.setdefault(route.path, {})[route.method] = guard(_handler(route, guard), full=route.needs_full_key)
+    for path, handlers in by_path.items():
+        resource = app.router.add_resource(BASE + path)
+        for method, handler in handlers.items():
+            resource.add_route(method, handler)
+        resource.add_route("*", guard(_wrong_method(", ".join(handlers))))
+    for path in ("/admin", "/admin/{rest:(?s:.*)}"):
+        app.router.add_route("*", path, guard(_no_such_route))
+
+
+def _handler(route: Route, guard: Guard) -> Handler:
+    async def handle(request: web.Request) -> web.StreamResponse:
+        query, body = read_query(request, route.query), dict[str, Any]()
+        if route.body:
+            raw = await read_body(request, route.max_body_bytes)
+            if raw or route.method != "POST":
+                _, body = parse_object(raw)
+                _check_depth(body)
+        return await route.handler(Call(request, *guard.identify(request), dict(request.match_info), query, body))
+
+    return handle
+
+
+def _check_depth(body: dict[str, Any]) -> None:
+    for name, value in body.items():
+        level = [value]
+        for _ in range(_MAX_DEPTH):
+            inner = (one.values() if type(one) is dict else one for one in level if type(one) in (dict, list))
+            level = [item for items in inner for item in items]
+        if level:
+            raise bad_request(f"{name[:60]}: is nested too deeply.", name[:60])
+
+
+def _wrong_method(allowed: str) -> Handler:
+    async def refuse(request: web.Request) -> web.StreamResponse:
+        error = bad_request(f"This route takes {allowed}.")
+        error.status, error.code, error.headers["allow"] = 405, "method_not_allowed", allowed
+        raise error
+
+    return refuse
+
+
+async def _no_such_route(request: web.Request) -> web.StreamResponse:
+    raise GatewayError("not_found", f"The admin API has no such route. {BASE}/openapi.json lists them.")

@@ -1,0 +1,118 @@
+"""The routes for the store as a whole: its status, admin keys, the audit log, export, import and restore."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from aiohttp import web
+from pydantic import Field
+
+from gateway.api.admin.objects import DryRun, latest
+from gateway.api.admin.routing import Call, Route
+from gateway.api.replies import json_reply
+from gateway.catalog import values as v
+from gateway.catalog.loading import MAX_FILE_BYTES
+from gateway.catalog.problems import validate
+from gateway.catalog.schema import Spec
+from gateway.control import keys, transfer
+from gateway.control.follower import TROUBLE, Follower
+from gateway.control.presence import Presence
+from gateway.control.records import Role
+from gateway.control.reload import Reloader
+from gateway.control.writer import Writer
+from gateway.errors import GatewayError
+
+_MAX_FAULTS_SHOWN = 100
+
+
+class NewAdminKey(Spec):
+    name: v.Name
+    role: Annotated[Role, v.one_of("full", "read_only")] = "read_only"
+
+
+class Restore(Spec):
+    source: Literal["replica", "redis"] = Field("replica", description="Whose catalog to keep.")
+
+
+class AuditPage(Spec):
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    before: str | None = Field(None, pattern=r"^[1-9][0-9]{0,17}-[0-9]{1,18}$", description="An entry's id.")
+
+
+class StoreRoutes:
+    def __init__(self, follower: Follower, writer: Writer, presence: Presence, reloader: Reloader) -> None:
+        self._follower, self._writer, self._presence, self._reloader = follower, writer, presence, reloader
+
+    def routes(self) -> Iterator[Route]:
+        yield Route("GET", "/status", self._status, "Each replica's config version, and this one's faults.")
+        yield Route("GET", "/admin-keys", self._list_admins, "List the named admin keys.")
+        yield Route("POST", "/admin-keys", self._add_admin, "Make an admin key, shown once.", (201,), body=NewAdminKey)
+        yield Route("DELETE", "/admin-keys/{name}", self._remove_admin, "Revoke an admin key.", (204,))
+        yield Route("GET", "/audit", self._audit, "Who changed what, the newest first.", query=AuditPage)
+        yield Route("GET", "/export", self._export, "Everything stored.", reply=transfer.Export, full=True)
+        yield Route(
+            "POST",
+            "/import",
+            self._import,
+            "Replace everything stored, in one step.",
+            query=DryRun,
+            body=transfer.Export,
+            max_body_bytes=MAX_FILE_BYTES,
+        )
+        yield Route("POST", "/restore", self._restore, "Recover after Redis was emptied or rolled back.", body=Restore)
+
+    async def _status(self, call: Call) -> web.Response:
+        follower = self._follower
+        replicas = await self._presence.replicas()
+        faults = follower.merged.faults[:_MAX_FAULTS_SHOWN]
+        return json_reply(
+            self._presence.report()
+            | {
+                "admin": {"name": call.admin, "role": call.role},
+                "writable": follower.health == "ok",
+                "store_error": "Redis is not answering" if follower.health == "away" else TROUBLE.get(follower.health),
+                "file_error": self._reloader.error,
+                "faults": [
+                    {"object": one.address, "param": one.field or None, "message": one.message} for one in faults
+                ],
+                "replicas": replicas,
+            }
+        )
+
+    async def _list_admins(self, call: Call) -> web.Response:
+        admins = (await latest(self._follower)).stored["admin_keys"]
+        return json_reply({"data": [keys.show_admin(admins[name]) for name in sorted(admins)]})
+
+    async def _add_admin(self, call: Call) -> web.Response:
+        new, secret = validate(NewAdminKey, call.body), keys.new_key("wga-")
+        _, merged = await self._writer.write(call.admin, lambda now: keys.add_admin(now, new.name, new.role, secret))
+        return json_reply(keys.show_admin(merged.stored["admin_keys"][new.name]) | {"key": secret}, 201)
+
+    async def _remove_admin(self, call: Call) -> web.Response:
+        await self._writer.write(call.admin, lambda now: keys.remove_admin(now, call.path["name"]))
+        return web.Response(status=204)
+
+    async def _audit(self, call: Call) -> web.Response:
+        store, limit = self._follower.store, call.query["limit"]
+        entries = await store.audit(call.query["before"], limit + 1) if store else []
+        return json_reply({"data": entries[:limit], "has_more": len(entries) > limit})
+
+    async def _export(self, call: Call) -> web.Response:
+        """From this replica's memory, so that it works when it is most needed: with Redis away or emptied."""
+        merged = await latest(self._follower)
+        if not self._follower.knows_store:
+            raise GatewayError("conflict", "This replica has not read the stored catalog. Export from another.")
+        if self._follower.health == "ok":
+            await self._writer.note(call.admin, "export", "catalog")
+        return web.Response(body=await asyncio.to_thread(transfer.export, merged), content_type="application/json")
+
+    async def _import(self, call: Call) -> web.Response:
+        sealer, dry_run = self._follower.sealer, call.query["dry_run"]
+        edit, _ = await self._writer.write(
+            call.admin, lambda now: transfer.replace_all(now, call.body, sealer), dry_run
+        )
+        return json_reply({"imported": edit.details, "config_version": self._presence.report()["config_version"]})
+
+    async def _restore(self, call: Call) -> web.Response:
+        await self._writer.restore(call.admin, validate(Restore, call.body).source)
+        return await self._status(call)

@@ -1,0 +1,103 @@
+"""Usage reports: of any tenant for an admin, and its own for a tenant."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
+from typing import Annotated, Any, Literal
+
+from aiohttp import web
+from pydantic import BeforeValidator, Field, create_model
+
+from gateway.api.admin.objects import latest
+from gateway.api.admin.routing import Call, Route, read_query
+from gateway.catalog import values as v
+from gateway.catalog.schema import Spec
+from gateway.catalog.snapshot import Tenant
+from gateway.control.budgets import budgets_of
+from gateway.control.follower import Follower
+from gateway.control.usage import DIMENSIONS, Report
+from gateway.errors import GatewayError, bad_request
+from gateway.state import periods
+from gateway.state.contract import State
+from gateway.tenancy.access import Access
+
+_MAX_OWN_REPORTS = 4  # running at once for a tenant, in this process
+
+
+def _day(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise ValueError("should be a day, as YYYY-MM-DD") from None
+
+
+def _groups(text: str) -> str:
+    return ",".join(dict.fromkeys(v.choice(name, list(DIMENSIONS)) for name in text.split(",")))
+
+
+_Day = Annotated[date, BeforeValidator(_day)]
+_fields: dict[str, Any] = {
+    "from": (_Day | None, Field(None, description="The first day, in UTC. By default the oldest that is kept.")),
+    "to": (_Day | None, Field(None, description="The last day, in UTC. By default today.")),
+    "group_by": (Annotated[str, BeforeValidator(_groups)], ",".join(DIMENSIONS)),
+    "format": (Literal["json", "csv"] | None, None),
+}
+OwnQuery = create_model("OwnQuery", __base__=Spec, **_fields)
+AnyQuery = create_model("AnyQuery", __base__=OwnQuery, tenant=(v.Label | None, None), tenant_id=(v.Label | None, None))
+
+
+class UsageRoutes:
+    def __init__(self, follower: Follower, state: State, access: Access, kept_days: int) -> None:
+        self._follower, self._state, self._access, self._kept_days = follower, state, access, kept_days
+        self._running: dict[str, int] = {}
+
+    def routes(self) -> Iterator[Route]:
+        yield Route("GET", "/usage", self._any, "Usage as JSON or CSV; for one tenant, its budgets.", query=AnyQuery)
+
+    async def own(self, request: web.Request) -> web.Response:
+        tenant = self._access.authenticate(request.headers).tenant
+        query = read_query(request, OwnQuery)
+        # No limit meters this route, and a report costs far more than a request.
+        if (running := self._running.get(tenant.id, 0)) >= _MAX_OWN_REPORTS:
+            raise GatewayError("rate_limited", "Too many usage reports are running for this tenant.", retry_after=1)
+        self._running[tenant.id] = running + 1
+        try:
+            return await self._report(request, query, {tenant.id: tenant.name}, tenant)
+        finally:
+            if left := self._running.pop(tenant.id) - 1:
+                self._running[tenant.id] = left
+
+    async def _any(self, call: Call) -> web.Response:
+        snapshot, store = (await latest(self._follower)).snapshot, self._follower.store
+        name, tenant_id = call.query["tenant"], call.query["tenant_id"]
+        if name and tenant_id:
+            raise bad_request("Give tenant or tenant_id, not both.", "tenant_id")
+        if tenant := snapshot.tenants.get(name):
+            return await self._report(call.request, call.query, {tenant.id: tenant.name}, tenant)
+        current = {one.id: one for one in (snapshot.anonymous.tenant, *snapshot.tenants.values())}
+        names = (await store.roster() if store else {}) | {one.id: one.name for one in current.values()}
+        if name or tenant_id:
+            names = {one: called for one, called in names.items() if called == name or one == tenant_id}
+            if not names:
+                param = "tenant" if name else "tenant_id"
+                raise GatewayError("not_found", "There is no such tenant, now or in the usage kept.", param=param)
+        return await self._report(call.request, call.query, names, current.get(tenant_id))
+
+    async def _report(
+        self, request: web.Request, query: dict[str, Any], names: Mapping[str, str], tenant: Tenant | None
+    ) -> web.Response:
+        today = date.fromisoformat(periods.today())
+        last = query["to"] or today
+        first = query["from"] or min(last, today - timedelta(days=min(self._kept_days, 20_000)))
+        if first > last:
+            raise bad_request("from: is after 'to'.", "from")
+        report = Report(names, query["group_by"].split(","))
+        await report.read(self._state.tenants, first.isoformat(), last.isoformat())
+        if (query["format"] or ("csv" if "text/csv" in request.headers.get("accept", "") else "json")) == "csv":
+            headers = {"content-disposition": f'attachment; filename="usage-{first}-{last}.csv"'}
+            body = await asyncio.to_thread(report.csv)
+            return web.Response(body=body, headers=headers, content_type="text/csv", charset="utf-8")
+        more: dict[str, Any] = {"from": first, "to": last, "retention_days": self._kept_days}
+        if tenant:
+            more["budgets"] = await budgets_of(tenant, self._state.tenants)
+        return web.Response(body=await asyncio.to_thread(report.json, more), content_type="application/json")

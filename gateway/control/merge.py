@@ -1,0 +1,207 @@
+"""A file's catalog and the stored objects, joined and compiled. It runs in a thread, and reuses what is unchanged.
+
+Joining never fails, since a file and the store can each change without the other's consent. The file wins,
+whatever in the store does not fit is left out, and each such case is a fault for an admin to see.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import orjson
+
+from gateway.catalog import schema
+from gateway.catalog.checks import check
+from gateway.catalog.compiler import compile_catalog
+from gateway.catalog.loading import Source
+from gateway.catalog.problems import CatalogError, Location, Problem, validate
+from gateway.catalog.snapshot import Caller, Snapshot, Tenant
+from gateway.control.records import KINDS, AdminKey, KeyRecord
+from gateway.control.sealing import Locked, Sealer
+
+SECTIONS = ("providers", "models", "tenants")
+
+
+class Fault(NamedTuple):
+    address: str
+    field: str
+    message: str
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """Without the advice, which changes with the names around it."""
+        return self.address, self.field, self.message.partition(";")[0]
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, self))
+
+
+@dataclass(slots=True)
+class Merged:
+    """Nothing changes it once it is made."""
+
+    source: Source
+    texts: Mapping[str, str]  # the store's content, by address
+    snapshot: Snapshot
+    filed: dict[str, dict[str, Any]] = field(default_factory=dict)  # the file's objects, by section and name
+    stored: dict[str, dict[str, Any]] = field(default_factory=dict)  # the readable records, by kind and name
+    keys: dict[str, list[KeyRecord]] = field(default_factory=dict)  # by tenant id
+    admins: dict[str, AdminKey] = field(default_factory=dict)  # by hash
+    faults: list[Fault] = field(default_factory=list)
+    locked: set[str] = field(default_factory=set)  # providers whose secrets cannot be opened
+    joined: dict[str, tuple[schema.Tenant, list[schema.TenantKey], schema.Tenant]] = field(default_factory=dict)
+
+
+NO_TENANT = "belongs to a tenant that is not in the catalog, so it is refused"
+
+
+def merge(source: Source, texts: Mapping[str, str], sealer: Sealer, earlier: Merged, last: str = "") -> Merged:
+    """Of two stored models that clash, the later by name is at fault, or else the one at the address `last`."""
+    merged = Merged(source, texts, earlier.snapshot)
+    merged.filed = {section: {one.name: one for one in getattr(source.catalog, section)} for section in SECTIONS}
+    _read(merged, sealer, earlier)
+    sections = {section: _section(merged, section, last) for section in SECTIONS}
+    sections["providers"] = [_overlaid(provider, merged) for provider in sections["providers"]]
+    sections["tenants"] = _with_keys(sections["tenants"], merged, earlier)
+    catalog = _checked(source.catalog.model_copy(update=sections), merged)
+    merged.snapshot = _compile(catalog, source, earlier.snapshot)
+    merged.admins = {admin.sha256: admin for admin in merged.stored["admin_keys"].values()}
+    return merged
+
+
+def _read(merged: Merged, sealer: Sealer, earlier: Merged) -> None:
+    merged.stored = {kind: {} for kind in KINDS}
+    for address, text in merged.texts.items():
+        kind, _, name = address.partition("/")
+        if kind not in KINDS:
+            merged.faults.append(Fault(address, "", "is of a kind that this release does not know"))
+        elif earlier.texts.get(address) == text and (known := earlier.stored[kind].get(name)):
+            merged.stored[kind][name] = known
+        else:
+            try:
+                document = orjson.loads(text)
+                merged.stored[kind][name] = validate(
+                    KINDS[kind], sealer.open(document) if kind == "providers" else document
+                )
+            except CatalogError as error:
+                merged.faults += (Fault(address, problem.field, problem.message) for problem in error.problems)
+                if isinstance(error, Locked):
+                    merged.locked.add(name)
+            except ValueError:
+                merged.faults.append(Fault(address, "", "is damaged"))
+    keys = defaultdict(list)
+    for record in merged.stored["keys"].values():
+        keys[record.tenant_id].append(record)
+    merged.keys = dict(keys)
+
+
+def _section(merged: Merged, section: str, last: str) -> list[Any]:
+    filed, stored = merged.filed[section], merged.stored[section]
+    message = "is in the file too, and the file's is used; delete the stored one"
+    merged.faults += (Fault(f"{section}/{name}", "name", message) for name in sorted(stored.keys() & filed.keys()))
+    names = sorted(stored.keys() - filed.keys())
+    if last.startswith(f"{section}/"):
+        names.sort(key=last.partition("/")[2].__eq__)
+    return [*filed.values(), *(stored[name] for name in names)]
+
+
+def _overlaid(provider: schema.Provider, merged: Merged) -> schema.Provider:
+    overlays = [merged.stored["endpoints"].get(f"{provider.name}/{endpoint.name}") for endpoint in provider.endpoints]
+    if not any(overlays):
+        return provider
+    endpoints = [
+        endpoint.model_copy(update={"state": overlay.state}) if overlay else endpoint
+        for endpoint, overlay in zip(provider.endpoints, overlays, strict=True)
+    ]
+    return provider.model_copy(update={"endpoints": endpoints})
+
+
+def _with_keys(tenants: list[schema.Tenant], merged: Merged, earlier: Merged) -> list[schema.Tenant]:
+    in_file = {key.sha256.lower() for tenant in merged.source.catalog.tenants for key in tenant.keys}
+    unclaimed, result = dict(merged.keys), []
+    for tenant in tenants:
+        keys = []
+        for record in unclaimed.pop(tenant.id or tenant.name, ()):
+            if record.revoked_at:
+                continue
+            if record.key.sha256.lower() in in_file:
+                merged.faults.append(Fault(f"keys/{record.name}", "", "this key is already in use, in the file"))
+            else:
+                keys.append(record.key)
+        if keys:
+            known = earlier.joined.get(tenant.name)
+            if not (known and known[0] is tenant and known[1] == keys):
+                known = tenant, keys, tenant.model_copy(update={"keys": [*tenant.keys, *keys]})
+            merged.joined[tenant.name] = known
+            tenant = known[2]
+        result.append(tenant)
+    orphans = (record for records in unclaimed.values() for record in records if not record.revoked_at)
+    merged.faults += (Fault(f"keys/{record.name}", "", NO_TENANT) for record in orphans)
+    return result
+
+
+def _checked(catalog: schema.Catalog, merged: Merged) -> schema.Catalog:
+    """Take out what the checks refuse, until they pass. The file's come first, so are never the duplicate."""
+    while True:
+        try:
+            check(catalog, merged.source.price_list)
+        except CatalogError as error:
+            merged.faults += (_fault(problem, catalog, merged) for problem in error.problems)
+            # A budget on an unpriced model stays: the request path refuses that use, and serves the rest.
+            if misfits := [problem for problem in error.problems if problem.location[-1] != "budget"]:
+                catalog = _without(misfits, catalog)
+                continue
+        return catalog
+
+
+def _fault(problem: Problem, catalog: schema.Catalog, merged: Merged) -> Fault:
+    section, index, *within = problem.location
+    owner = getattr(catalog, str(section))[index]
+    address = f"{section}/{owner.name}"
+    if within[:1] == ["keys"] and (key_id := owner.keys[within[1]].id) in merged.stored["keys"]:
+        address, within = f"keys/{key_id}", within[2:]
+    return Fault(address, Problem(tuple(within), "").field, problem.message)
+
+
+def _without(problems: list[Problem], catalog: schema.Catalog) -> schema.Catalog:
+    places: defaultdict[str, defaultdict[Any, set[Location]]] = defaultdict(lambda: defaultdict(set))
+    for section, index, *within in (problem.location for problem in problems):
+        places[str(section)][index].add(tuple(within[:2]))
+    sections = {}
+    for section, faulty in places.items():
+        specs = enumerate(getattr(catalog, section))
+        sections[section] = list(filter(None, (_pruned(one, faulty[i]) if i in faulty else one for i, one in specs)))
+    return catalog.model_copy(update=sections)
+
+
+def _pruned(spec: Any, places: set[Location]) -> Any:
+    """A bad target, alias or passthrough costs an object only that. Anything else takes all of it out."""
+    update: dict[str, Any] = {}
+    for name in {str(place[0]) if place else "" for place in places}:
+        if name == "passthrough":
+            update[name] = None
+        elif name in ("targets", "aliases"):
+            items = () if (name,) in places else enumerate(getattr(spec, name))
+            update[name] = [item for index, item in items if (name, index) not in places]
+        else:
+            return None
+    return None if update.get("targets") == [] else spec.model_copy(update=update)
+
+
+def _compile(catalog: schema.Catalog, source: Source, earlier: Snapshot) -> Snapshot:
+    pools = earlier
+    if (catalog.providers, catalog.models) != (earlier.spec.providers, earlier.spec.models):
+        pools = compile_catalog(catalog.model_copy(update={"tenants": []}), source.price_list)
+    tenants: dict[str, Tenant] = {}
+    changed = []
+    for spec in catalog.tenants:
+        if (known := earlier.tenants.get(spec.name)) and known.spec is spec:
+            tenants[spec.name] = known
+        else:
+            changed.append(spec)
+    fresh = compile_catalog(catalog.model_copy(update={"providers": [], "models": [], "tenants": changed}), {})
+    callers: dict[str, Caller] = {key: one for key, one in earlier.callers.items() if one.tenant.name in tenants}
+    tenants.update(fresh.tenants)
+    callers.update(fresh.callers)
+    return replace(pools, spec=catalog, tenants=tenants, callers=callers, price_list=source.price_list)

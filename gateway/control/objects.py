@@ -1,0 +1,183 @@
+"""Providers, models and tenants as the API shows them, and the edits to them. No I/O."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import orjson
+
+from gateway.catalog import schema
+from gateway.catalog.problems import validate
+from gateway.control import keys
+from gateway.control.merge import Merged
+from gateway.control.records import KINDS, Document, Overlay, document_of, text_of
+from gateway.control.sealing import Sealer, redact, secrets_in
+from gateway.control.writer import Edit
+from gateway.errors import GatewayError, bad_request
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    document: Document
+    owner: Literal["file", "api"]
+
+    @property
+    def etag(self) -> str:
+        return f'"{hashlib.sha256(orjson.dumps(self.document, option=orjson.OPT_SORT_KEYS)).hexdigest()[:24]}"'
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """The If-Match and If-None-Match headers."""
+
+    match: str | None = None
+    none_match: str | None = None
+
+    def check(self, shown: Shown | None) -> None:
+        def names(header: str) -> bool:
+            tags = {tag.strip().removeprefix("W/").strip('"') for tag in header.split(",")}
+            return shown is not None and not tags.isdisjoint(("*", shown.etag.strip('"')))
+
+        if self.match is not None and not names(self.match):
+            error = GatewayError("conflict", "It has changed since you read it. Read it again.", param="If-Match")
+        elif self.none_match is not None and names(self.none_match):
+            error = GatewayError("conflict", "It exists already.", param="If-None-Match")
+        else:
+            return
+        error.status, error.code = 412, "precondition_failed"
+        raise error
+
+
+def names_of(merged: Merged, section: str) -> list[str]:
+    prefix = f"{section}/"
+    return sorted({*merged.filed[section], *(at.removeprefix(prefix) for at in merged.texts if at.startswith(prefix))})
+
+
+def find(merged: Merged, section: str, name: str) -> Shown | None:
+    owner: Literal["file", "api"]
+    if spec := merged.filed[section].get(name):
+        document, owner = document_of(spec), "file"
+    elif stored := _stored(merged, f"{section}/{name}"):
+        document, owner = stored, "api"
+    else:
+        return None
+    if section == "providers":
+        document = redact(document)
+    elif section == "tenants":
+        document["id"] = document.get("id") or name
+        declared = spec.keys if spec else [record.key for record in keys.declared(merged, document["id"])]
+        document["keys"] = [keys.show_key(key) for key in declared]
+    return Shown(document, owner)
+
+
+def get(merged: Merged, section: str, name: str) -> Shown:
+    if not (shown := find(merged, section, name)):
+        raise missing(section)
+    return shown
+
+
+def missing(section: str) -> GatewayError:
+    return GatewayError("not_found", f"No {section.removesuffix('s')} has this name.", param="name")
+
+
+def _stored(merged: Merged, address: str) -> Document | None:
+    if address not in merged.texts:
+        return None
+    try:
+        return dict(orjson.loads(merged.texts[address]))
+    except (ValueError, TypeError):  # damaged, and still there to be replaced or deleted
+        return {"name": address.partition("/")[2]}
+
+
+def _file_owns(section: str) -> GatewayError:
+    return GatewayError("conflict", f"This {section.removesuffix('s')} is the file's. Edit it there.", param="name")
+
+
+def put(merged: Merged, section: str, name: str, body: Document, condition: Condition, sealer: Sealer) -> Edit:
+    if name in merged.filed[section]:
+        raise _file_owns(section)
+    condition.check(find(merged, section, name))
+    address = f"{section}/{name}"
+    earlier = _stored(merged, address)
+    edit = Edit("update" if earlier else "create", address, {}, {address: ""})
+    body = {"name": name} | body
+    written_keys = body.pop("keys", None) if section == "tenants" else None
+    spec: Any = validate(KINDS[section], body)
+    if spec.name != name:
+        raise bad_request("name: differs from the name in the path. To rename, create the new one and delete.", "name")
+    document = document_of(spec)
+    if section == "providers":
+        document = _sealed(merged, document, earlier, sealer)
+        edit.changes |= _stale_overlays(merged, name, earlier, document)
+    elif section == "tenants":
+        tenant_id = (earlier or {}).get("id")
+        if spec.id not in (None, tenant_id):
+            raise bad_request("id: is chosen by the gateway, and cannot be set or changed.", "id")
+        document["id"] = tenant_id or new_tenant_id()
+        if written_keys is not None:
+            keys.declare(merged, document["id"], written_keys, edit)
+    before = earlier or {}
+    fields = {name for name in document.keys() | before.keys() if document.get(name) != before.get(name)}
+    if any(at.startswith("keys/") and merged.texts.get(at) != text for at, text in edit.changes.items()):
+        fields.add("keys")
+    edit.details["fields"] = sorted(fields)
+    edit.changes[address] = text_of(document)
+    return edit
+
+
+def new_tenant_id() -> str:
+    return f"t_{secrets.token_hex(10)}"
+
+
+def _sealed(merged: Merged, document: Document, earlier: Document | None, sealer: Sealer) -> Document:
+    sealed = sealer.seal(document, earlier)
+    # Two keys in one store would leave no replica able to open everything.
+    if merged.locked and document["name"] not in merged.locked and secrets_in(sealed):
+        raise GatewayError(
+            "conflict",
+            f"This replica's WARMGATE_SECRET_KEY does not open the provider '{min(merged.locked)}'. Correct the key, "
+            "or put that provider again with its secrets, before you store others.",
+        )
+    return sealed
+
+
+def _stale_overlays(merged: Merged, name: str, earlier: Document | None, document: Document) -> dict[str, None]:
+    """A drain outlasts an edit, unless the edit removes the endpoint or sets its state."""
+    before, after = (
+        {f"{name}/{one['name']}": one.get("state") for one in (provider or {}).get("endpoints", ())}
+        for provider in (earlier, document)
+    )
+    own = (endpoint for endpoint in merged.stored["endpoints"] if endpoint.startswith(f"{name}/"))
+    return {f"endpoints/{one}": None for one in own if not (one in before and before[one] == after.get(one, ""))}
+
+
+def delete(merged: Merged, section: str, name: str, condition: Condition) -> Edit:
+    """A stored object that the file has since shadowed can be deleted too."""
+    address, shadowed = f"{section}/{name}", name in merged.filed[section]
+    if not (earlier := _stored(merged, address)):
+        raise _file_owns(section) if shadowed else missing(section)
+    condition.check(find(merged, section, name))
+    edit = Edit("delete", address, {address: None})
+    if section == "providers" and not shadowed:
+        for model in merged.stored["models"].values():
+            if any(target.provider == name for target in model.targets):
+                raise GatewayError("conflict", f"The model '{model.name}' uses this provider.", param="name")
+        edit.changes |= _stale_overlays(merged, name, earlier, {})
+    elif section == "tenants":
+        tenant_id = earlier.get("id", "")
+        if not any((tenant.id or tenant.name) == tenant_id for tenant in merged.source.catalog.tenants):
+            edit.changes |= {f"keys/{record.name}": None for record in merged.keys.get(tenant_id, ())}
+    return edit
+
+
+def set_state(merged: Merged, endpoint: str, action: str, state: schema.EndpointState) -> Edit:
+    address = f"endpoints/{endpoint}"
+    provider_name, _, name = endpoint.partition("/")
+    provider = merged.filed["providers"].get(provider_name) or merged.stored["providers"].get(provider_name)
+    spec = next((one for one in provider.endpoints if one.name == name), None) if provider else None
+    if not spec and not (state == "active" and address in merged.texts):
+        raise missing("endpoints")
+    # A drain is kept even if the file says the same, so that it outlasts an edit of the file.
+    is_needless = state == "active" and (not spec or spec.state == "active")
+    return Edit(action, address, {address: None if is_needless else text_of(Overlay(name=endpoint, state=state))})

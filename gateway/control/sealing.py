@@ -1,0 +1,156 @@
+"""Upstream secrets: encrypted in the store, and shown only as placeholders.
+
+A secret is any field that the schema keeps out of `repr`; of a URL, only the login and the query's values.
+Each is encrypted for its endpoint's scheme, host and port, and cannot be opened for any other.
+"""
+
+import base64
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, get_args
+from urllib.parse import urlsplit
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
+
+from gateway.catalog import schema
+from gateway.catalog.problems import CatalogError, Location, Problem
+from gateway.control.records import Document
+
+_SEALED, _HIDDEN = "sealed.v1.", "redacted."
+_URL = re.compile(r"(\w+://)(?:([^/?#]*)@)?([^?#]*)(?:\?([^#]*))?(#.*)?")
+_PLAIN_PARAMETERS = ("api-version",)
+
+Change = Callable[[str, str, Location], str]  # a secret, the origin that it is sent to, and where it is
+
+
+class Locked(CatalogError):
+    """A secret cannot be opened with this replica's key."""
+
+
+class Sealer:
+    def __init__(self, secret_key: str | None) -> None:
+        self._secret_key = secret_key
+
+    @cached_property
+    def _cipher(self) -> AESSIV:
+        # SIV is deterministic, so that putting the same provider twice changes nothing.
+        material = (self._secret_key or "").encode(errors="surrogateescape")
+        return AESSIV(Scrypt(b"warmgate.secrets.v1", 64, 2**14, 8, 1).derive(material))
+
+    def seal(self, provider: Document, earlier: Document | None = None) -> Document:
+        """Encrypt the secrets. A placeholder stands for the one in `earlier` that was shown as it."""
+        kept = {_placeholder(sealed): (sealed, origin) for sealed, origin in secrets_in(earlier or {})}
+
+        def change(value: str, origin: str, at: Location) -> str:
+            if value.startswith(_HIDDEN):
+                if value not in kept:
+                    raise _problem(at, "stands for a secret that this provider does not have; send the secret itself")
+                if kept[value][1] != origin:
+                    raise _problem(at, "was given for another scheme, host or port; send the secret itself again")
+                return kept[value][0]
+            if value.startswith(_SEALED):
+                return value
+            if not self._secret_key:
+                raise _problem(at, "is a secret, and cannot be stored until WARMGATE_SECRET_KEY is set")
+            sealed = self._cipher.encrypt(value.encode(), [origin.encode()])
+            return _SEALED + base64.urlsafe_b64encode(sealed).decode().rstrip("=")
+
+        return _change_secrets(provider, change)
+
+    def open(self, provider: Document) -> Document:
+        def change(value: str, origin: str, at: Location) -> str:
+            if not value.startswith(_SEALED):  # written before its field counted as a secret
+                return value
+            if not self._secret_key:
+                raise Locked([Problem(at, "is encrypted, and WARMGATE_SECRET_KEY is not set")])
+            try:
+                sealed = base64.urlsafe_b64decode(value.removeprefix(_SEALED) + "==")
+                return self._cipher.decrypt(sealed, [origin.encode()]).decode()
+            except (InvalidTag, ValueError):
+                message = "was encrypted with another WARMGATE_SECRET_KEY, or for another host"
+                raise Locked([Problem(at, message)]) from None
+
+        return _change_secrets(provider, change)
+
+
+def redact(provider: Document) -> Document:
+    return _change_secrets(provider, lambda value, *_: _placeholder(value))
+
+
+def secrets_in(provider: Document) -> list[tuple[str, str]]:
+    """Each secret, with its origin."""
+    found = []
+
+    def collect(value: str, origin: str, at: Location) -> str:
+        found.append((value, origin))
+        return value
+
+    _change_secrets(provider, collect)
+    return found
+
+
+def _placeholder(value: str) -> str:
+    # A hash of a file's secret, which is in the clear, would let a reader test guesses at it.
+    return _HIDDEN + (hashlib.sha256(value.encode()).hexdigest()[:12] if value.startswith(_SEALED) else "file")
+
+
+def _problem(at: Location, message: str) -> CatalogError:
+    return CatalogError([Problem(at, message)])
+
+
+def _change_secrets(provider: Document, change: Change) -> Document:
+    def walk(value: Any, specs: tuple[type[schema.Spec], ...], secret: bool, origin: str, at: Location) -> Any:
+        if isinstance(value, list):
+            return [walk(item, specs, secret, origin, (*at, index)) for index, item in enumerate(value)]
+        if isinstance(value, str) and secret:
+            return change(value, origin, at)
+        if not (isinstance(value, dict) and (specs or secret)):
+            return value
+        if schema.Endpoint in specs:
+            origin = _origin(provider, value)
+        changed = {}
+        for name, item in value.items():
+            fields = [spec.model_fields[name] for spec in specs if name in spec.model_fields]
+            if name == "url" and fields and isinstance(item, str):
+                changed[name] = _change_url(item, change, origin, (*at, name))
+            elif fields:
+                inner = tuple(spec for field in fields for spec in _specs_in(field.annotation))
+                hidden = secret or any(not field.repr for field in fields)
+                changed[name] = walk(item, inner, hidden, origin, (*at, name))
+            else:
+                changed[name] = walk(item, specs, secret, origin, (*at, name))
+        return changed
+
+    result: Document = walk(provider, (schema.Provider,), False, "", ())
+    return result
+
+
+def _specs_in(annotation: Any) -> Iterator[type[schema.Spec]]:
+    if isinstance(annotation, type) and issubclass(annotation, schema.Spec):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _specs_in(argument)
+
+
+def _origin(provider: Document, endpoint: Document) -> str:
+    if not endpoint.get("url"):
+        return f"type:{provider.get('type')}:{endpoint.get('region') or ''}"  # these two choose the address
+    parts = urlsplit(endpoint["url"])
+    return f"{parts.scheme}://{parts.hostname}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
+
+
+def _change_url(url: str, change: Change, origin: str, at: Location) -> str:
+    def parameter(text: str) -> str:
+        name, equals, value = text.partition("=") if "=" in text.rstrip("=") else ("", "", text)
+        return text if not value or name in _PLAIN_PARAMETERS else name + equals + change(value, origin, at)
+
+    if not (found := _URL.fullmatch(url)):
+        return change(url, origin, at)
+    scheme, login, place, query, fragment = found.groups()
+    login = f"{change(login, origin, at)}@" if login else ""
+    query = f"?{'&'.join(map(parameter, query.split('&')))}" if query else ""
+    return f"{scheme}{login}{place}{query}{fragment or ''}"
