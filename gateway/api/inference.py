@@ -29,6 +29,7 @@ class Inference:
         self, services: Services, catalog: LiveCatalog, access: Access, reporter: Reporter, max_body_bytes: int
     ) -> None:
         self.active = 0
+        self.keepalive = 30.0
         self._services, self._catalog, self._access, self._reporter = services, catalog, access, reporter
         self._max_body_bytes = max_body_bytes
         self._models = ModelList(catalog, services)
@@ -51,6 +52,7 @@ class Inference:
             return await downstream.fail(error)
         finally:
             self.active -= 1
+            downstream.stop_keeping_alive()
             self._reporter.report(outcome)
 
     async def _serve(self, request: web.Request, downstream: Downstream, outcome: Outcome) -> web.StreamResponse:
@@ -85,5 +87,7 @@ class Inference:
             outcome.streamed = call.streamed
             model = usable_model(snapshot, caller, asked)
         outcome.model = model.name
+        if call.streamed and call.format != "other" and self.keepalive:
+            downstream.keep_alive(self.keepalive)
         placement = Placement(self._services, snapshot, outcome.id, caller, model, asked, call)
         return await Job(self._services, placement, downstream, outcome).run()

@@ -9,6 +9,7 @@ import aiohttp
 
 from gateway.catalog.snapshot import Route
 from gateway.fleet.client import UPSTREAM_ERRORS, Progress, UpstreamClient, failure_of, read_up_to
+from gateway.proxy import splice
 from gateway.proxy.deadlines import Deadlines
 from gateway.proxy.downstream import EVENT_STREAM, JSON, ClientGone, Downstream
 from providers.exchange import Call, Exchange
@@ -130,9 +131,19 @@ class Attempt:
         self._relay = relay
         read, downstream, deadlines = response.content.readany, self._downstream, self._deadlines
         now = asyncio.get_running_loop().time
+
+        def pass_on(chunk: bytes) -> bytes | None:
+            output = relay.feed(chunk)
+            if relay.done or relay.failure or relay.state_ids or not downstream.write_now(output):
+                return output
+            deadlines.heard_at = now()
+            return None
+
         opening = bytearray()
         while True:
-            output = relay.feed(chunk) if (chunk := await read()) else relay.finish()
+            output = await splice.flow(response, pass_on) if self.started else b""
+            if not (output or relay.done or relay.failure or relay.state_ids):
+                output = relay.feed(chunk) if (chunk := await read()) else relay.finish()
             if not self.started:
                 if relay.failure:
                     return relay.failure

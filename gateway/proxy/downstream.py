@@ -1,5 +1,8 @@
 """The reply to the client: whole, streamed, or an error in the shape that fits how far it has got."""
 
+import asyncio
+import contextlib
+
 from aiohttp import web
 
 from gateway.errors import GatewayError
@@ -8,6 +11,7 @@ from providers.relay import Relay
 
 EVENT_STREAM = "text/event-stream"
 JSON = "application/json"
+_COMMENT = b": keep-alive\n\n"
 
 
 class ClientGone(Exception):
@@ -15,12 +19,14 @@ class ClientGone(Exception):
 
 
 class Downstream:
-    __slots__ = ("_relay", "_request", "_stream", "format", "headers", "writing")
-
     def __init__(self, request: web.Request, request_id: str) -> None:
-        self._request = request
+        self._request, self._protocol = request, request.protocol
         self._stream: web.StreamResponse | None = None
         self._relay: Relay | None = None
+        self._transport: asyncio.Transport | None = None  # once the reply is a chunked stream
+        self._timer: asyncio.TimerHandle | None = None
+        self._pinging: asyncio.Task[None] | None = None
+        self._wrote = False  # since the timer last looked
         self.format = "chat"  # whose shape errors take
         self.headers = {"x-request-id": request_id}
         self.writing = False  # so a stall is the client's doing
@@ -33,8 +39,35 @@ class Downstream:
         self.headers["content-type"] = content_type
         return web.Response(status=status, body=body, headers=self.headers)
 
-    async def begin(self, content_type: str, relay: Relay) -> None:
+    def keep_alive(self, seconds: float) -> None:
+        """From now until `stop_keeping_alive`, fill silences with comments, so that no proxy takes the stream for dead.
+
+        The first comment commits the 200, after which a failure can only travel inside the stream.
+        """
+        self._wrote = True
+        self._timer = asyncio.get_running_loop().call_later(seconds / 2, self._look, seconds)
+
+    def stop_keeping_alive(self) -> None:
+        for pending in (self._timer, self._pinging):
+            if pending:
+                pending.cancel()
+
+    def _look(self, seconds: float) -> None:
+        was_silent = not (self._wrote or self.writing)
+        self.keep_alive(seconds)
+        self._wrote = was_silent
+        if was_silent and (self._pinging is None or self._pinging.done()):
+            self._pinging = asyncio.create_task(self._ping())
+
+    async def _ping(self) -> None:
+        with contextlib.suppress(ClientGone):  # the request's own task hears of that too
+            await self.begin(EVENT_STREAM, self._relay)
+            await self.write(_COMMENT)
+
+    async def begin(self, content_type: str, relay: Relay | None) -> None:
         self._relay = relay  # an error event continues its numbering
+        if self._stream is not None:
+            return
         # The last two keep proxies from holding the stream back.
         headers = self.headers | {"content-type": content_type, "cache-control": "no-cache", "x-accel-buffering": "no"}
         self._stream = web.StreamResponse(headers=headers)
@@ -42,19 +75,34 @@ class Downstream:
             await self._stream.prepare(self._request)
         except ConnectionError:
             raise ClientGone from None
+        if "transfer-encoding" in self._stream.headers:
+            self._transport = self._request.transport
+
+    def write_now(self, data: bytes) -> bool:
+        """Write without waiting, if the client's socket has room."""
+        transport = self._transport
+        if transport is None or transport.is_closing() or self._protocol.writing_paused:
+            return False
+        if data:
+            transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+            self._wrote = True
+        return True
 
     async def write(self, data: bytes) -> None:
         """Waits while the client's socket is full, which in turn stops the reading of the upstream."""
         assert self._stream is not None
-        self.writing = True
+        self.writing = self._wrote = True
         try:
             await self._stream.write(data)
+            if self._protocol.writing_paused:
+                await self._request.writer.drain()
         except ConnectionError:
             raise ClientGone from None
         self.writing = False
 
     async def end(self, data: bytes) -> web.StreamResponse:
         assert self._stream is not None
+        self.stop_keeping_alive()
         try:
             await self._stream.write_eof(data)
         except ConnectionError:
