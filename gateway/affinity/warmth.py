@@ -14,6 +14,11 @@ class Found(NamedTuple):
     whole_position: int  # the longest that was a whole earlier request
 
 
+class Step(NamedTuple):
+    position: int
+    age: float  # seconds since it was last sent to this cache; 0 if that request never got an answer
+
+
 @dataclass(slots=True)
 class Match:
     """The index's answer to a lookup."""
@@ -23,6 +28,9 @@ class Match:
     tag_cache: int | None = None
     tag_tokens: int = 0  # the length of the last prompt sent under the tag
     tag_shared: bool = False  # the tag has come with many prompts that extend nothing
+    tag_age: float = 0
+    # By cache: its longest prefix, then each shorter one that it was sent more recently.
+    steps: dict[int, list[Step]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -30,6 +38,7 @@ class Warm:
     tokens: int  # how much of the prompt this cache is expected to hold
     known_by: str  # explicit, session or prefix
     holder: bool  # this conversation lives here
+    age: float | None = None  # seconds since the match was last sent there; None if that request got no answer
 
 
 @dataclass(slots=True)
@@ -44,7 +53,12 @@ def interpret(keys: Keys, match: Match) -> Warmth:
     # Only the latest turn's cache holds the conversation; one that it moved away from has an older copy.
     latest = max((tokens_at[found.whole_position] for found in match.found), default=0)
     caches = {
-        cache: Warm(tokens_at[position], "prefix", shared < latest == tokens_at[whole_position])
+        cache: Warm(
+            tokens_at[position],
+            "prefix",
+            shared < latest == tokens_at[whole_position],
+            match.steps[cache][0].age or None,
+        )
         for cache, position, whole_position in match.found
     }
     if match.tag_cache is None or keys.tag_kind is None:
@@ -60,5 +74,6 @@ def interpret(keys: Keys, match: Match) -> Warmth:
         if warm is not by_prefix:
             warm.tokens, warm.holder = min(warm.tokens, shared), False
     tokens = max(min(match.tag_tokens, keys.tokens), by_prefix.tokens if by_prefix else 0)
-    caches[match.tag_cache] = Warm(tokens, known_by, not is_hint or bool(by_prefix and by_prefix.holder))
+    holder = not is_hint or bool(by_prefix and by_prefix.holder)
+    caches[match.tag_cache] = Warm(tokens, known_by, holder, match.tag_age or None)
     return Warmth(caches, shared)

@@ -43,6 +43,7 @@ class Recording:
     tokens: int
     hashes: Sequence[int]  # the last is the whole prompt
     instead_of: int | None = None
+    unanswered: bool = False  # the request failed, so the cache may never have read the prompt
 
 
 @dataclass(slots=True)

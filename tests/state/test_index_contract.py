@@ -31,6 +31,25 @@ async def test_a_whole_request_stays_marked_when_a_longer_one_passes_through(sta
     assert (await look(state, [1, 2, 5])).found == [Found(A, 2, 2)]
 
 
+async def test_a_match_has_the_age_of_each_prefix_that_was_sent_later(state):
+    record(state, A, [1, 2, 3], tag=5)
+    await look(state, [9])
+    await asyncio.sleep(0.05)
+    record(state, A, [1, 7])
+    match = await look(state, [1, 2, 3, 4], tag=5)
+    old, young = match.steps[A]
+    assert (old.position, young.position) == (2, 4)
+    assert 0 < young.age < old.age - 0.04 < 60
+    assert match.tag_age == old.age
+
+
+async def test_a_prompt_that_got_no_answer_has_no_age_until_it_is_sent_again(state):
+    state.tenants.record("t", Recording(A, 60, 0, 10, [1, 2], unanswered=True))
+    assert (await look(state, [1, 2])).steps == {A: [(1, 0)]}
+    record(state, A, [1, 2])
+    assert (await look(state, [1, 2])).steps[A][0].age > 0
+
+
 async def test_tenants_do_not_share_an_index(state):
     record(state, A, [1], tag=5, tenant="one")
     match = await look(state, [1], tag=5, tenant="two")

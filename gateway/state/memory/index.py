@@ -1,12 +1,14 @@
 """Which caches hold which prefixes. `lua/index.lua` is the same for Redis."""
 
+import math
 import time
 from collections import OrderedDict
 
-from gateway.affinity.warmth import Found, Match
+from gateway.affinity.warmth import Found, Match, Step
 from gateway.state.contract import MAX_HOLDERS, Probe, Recording
 
 MAX_ENTRIES = 100_000  # about 50 MB when full
+_NEVER = (0.0, 0, 0.0)
 
 
 class _Entry:
@@ -14,7 +16,8 @@ class _Entry:
 
     def __init__(self) -> None:
         self.matches = 0  # lookups whose longest match ended here
-        self.holders: dict[int, tuple[float, int]] = {}  # cache: (expiry, whole request? or a tag's tokens)
+        # cache: (expiry, whole request? or a tag's tokens, when it was sent or infinity)
+        self.holders: dict[int, tuple[float, int, float]] = {}
 
 
 class MemoryIndex:
@@ -33,22 +36,25 @@ class MemoryIndex:
         whole: dict[int, int] = {}
         for position, key in enumerate(probe.hashes, 1):
             entry = entries.get(key)
-            if not (entry and (live := [(c, w) for c, (expiry, w) in entry.holders.items() if expiry > now])):
+            if not (entry and (live := [(c, w, at) for c, (end, w, at) in entry.holders.items() if end > now])):
                 continue
             if not longest:
                 entry.matches += 1
             if not match.shared_position and entry.matches >= probe.shared_after:
                 match.shared_position = position
-            for cache, is_whole in live:
+            for cache, is_whole, sent in live:
+                steps, age = match.steps.setdefault(cache, []), _age(sent, now)
+                if not steps or age < steps[-1].age:
+                    steps.append(Step(position, age))
                 longest.setdefault(cache, position)
                 if is_whole and not match.shared_position:
                     whole.setdefault(cache, position)
         match.found = [Found(cache, position, whole.get(cache, 0)) for cache, position in longest.items()]
         if entry := entries.get(probe.tag):
-            for cache, (expiry, tokens) in entry.holders.items():
+            for cache, (expiry, tokens, sent) in entry.holders.items():
                 if expiry > now:
                     entry.matches += not whole
-                    match.tag_cache, match.tag_tokens = cache, tokens
+                    match.tag_cache, match.tag_tokens, match.tag_age = cache, tokens, _age(sent, now)
                     match.tag_shared = entry.matches >= probe.shared_after
         return match
 
@@ -56,18 +62,19 @@ class MemoryIndex:
         entries = self._tenants.setdefault(tenant, OrderedDict())
         self._tenants.move_to_end(tenant)
         self._size -= len(entries)
-        cache, expiry = recording.cache, time.time() + recording.ttl
+        now = time.time()
+        cache, expiry, sent = recording.cache, now + recording.ttl, math.inf if recording.unanswered else now
         for key in recording.hashes:
             holders = _touch(entries, key).holders
             if recording.instead_of is not None:
                 holders.pop(recording.instead_of, None)
-            old_expiry, was_whole = holders.pop(cache, (0.0, 0))
-            holders[cache] = (max(expiry, old_expiry), was_whole or key == recording.hashes[-1])
+            old_expiry, was_whole, _ = holders.pop(cache, _NEVER)
+            holders[cache] = (max(expiry, old_expiry), was_whole or key == recording.hashes[-1], sent)
             if len(holders) > MAX_HOLDERS:
                 del holders[next(iter(holders))]
         if recording.tag:
             entry = _touch(entries, recording.tag)
-            entry.holders = {cache: (max(expiry, entry.holders.get(cache, (0.0, 0))[0]), recording.tokens)}
+            entry.holders = {cache: (max(expiry, entry.holders.get(cache, _NEVER)[0]), recording.tokens, sent)}
         while len(entries) > self._tenant_cap:
             entries.popitem(last=False)
         self._size += len(entries)
@@ -81,6 +88,10 @@ class MemoryIndex:
 
     def forget(self, tenant: str) -> None:
         self._size -= len(self._tenants.pop(tenant, ()))
+
+
+def _age(sent: float, now: float) -> float:
+    return 0 if sent == math.inf else max(0.001, now - sent)
 
 
 def _touch(entries: OrderedDict[int, _Entry], key: int) -> _Entry:

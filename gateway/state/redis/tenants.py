@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from gateway.affinity.warmth import Found, Match
+from gateway.affinity.warmth import Found, Match, Step
 from gateway.catalog.snapshot import Meter
 from gateway.state import periods
 from gateway.state.contract import (
@@ -92,9 +92,10 @@ class RedisTenants:
         )
         replaced = -1 if r.instead_of is None else r.instead_of
         arguments = (_pack(r.tag, r.hashes), r.cache, replaced, max(1, round(r.ttl * 1000)), r.tokens, cap)
-        sent = self._link.run(scripts.RECORD, layout.index(self._prefix, tenant), *arguments)
+        sent = self._link.run(scripts.RECORD, layout.index(self._prefix, tenant), *arguments, int(r.unanswered))
         self._recorded[tenant] = sent, r.ttl
-        self.local.record(tenant, Recording(r.cache, r.ttl, r.tag, r.tokens, r.hashes[-_LOCAL_TAIL:], r.instead_of))
+        tail = r.hashes[-_LOCAL_TAIL:]
+        self.local.record(tenant, Recording(r.cache, r.ttl, r.tag, r.tokens, tail, r.instead_of, r.unanswered))
         return sent
 
     def take_large_indexes(self) -> dict[str, int]:
@@ -184,5 +185,11 @@ def _encode_meters(meters: tuple[Meter, ...]) -> bytes:
 def _decode_match(reply: list[int]) -> Match:
     if not reply:
         return Match()
-    found = list(map(Found, reply[4::3], reply[5::3], reply[6::3]))
-    return Match(found, reply[0], reply[1] if reply[1] >= 0 else None, reply[2], bool(reply[3]))
+    match = Match([], reply[0], reply[1] if reply[1] >= 0 else None, reply[2], bool(reply[3]), reply[4] / 1000)
+    for start in range(5, len(reply), 4):
+        cache, position, whole_position, age = reply[start : start + 4]
+        if cache not in match.steps:
+            match.steps[cache] = []
+            match.found.append(Found(cache, position, whole_position))
+        match.steps[cache].append(Step(position, age / 1000))
+    return match

@@ -4,10 +4,10 @@
 -- one when it is half the cap, or when the old one has expired. That caps memory with no per-key expiry.
 --
 -- A field is an 8-byte hash. Its value is one byte, which counts the lookups whose longest match ended
--- there, then the holders, newest first: cache (4 bytes), expiry (8), and either whether the prefix was
--- a whole request or, for a tag, the prompt's tokens (4).
+-- there, then the holders, newest first: cache (4 bytes), expiry (8), either whether the prefix was
+-- a whole request or, for a tag, the prompt's tokens (4), and when it was sent (8; 0 if it got no answer).
 local YOUNG, OLD = KEYS[1], KEYS[2]
-local HOLDER, HOLDER_FORMAT, MAX_HOLDERS = 16, '>I4dI4', 16
+local HOLDER, HOLDER_FORMAT, MAX_HOLDERS = 24, '>I4dI4d', 16
 local MIN_GENERATION = 60000
 
 -- The hashes in `packed`, their values, and the generation that has each value.
@@ -31,8 +31,8 @@ local function index_read(packed)
 end
 
 -- `packed` is the tag's hash (zeros if there is none), then the prefixes', longest first.
--- Returns the shared position; the tag's cache (or -1), tokens and sharedness; then for each cache its id,
--- its longest position and its longest whole request's.
+-- Returns the shared position; the tag's cache (or -1), tokens, sharedness and age; then for each cache its id,
+-- its longest position, its longest whole request's, and its age. A cache comes again for each younger prefix.
 local function index_look_up(packed, shared_after)
   local fields, values, homes = index_read(packed)
   local function count_match(i)
@@ -44,18 +44,20 @@ local function index_look_up(packed, shared_after)
     return matches
   end
 
-  local reply, place_of, any_whole = { 0, -1, 0, 0 }, {}, false
+  local reply, place_of, youngest, any_whole = { 0, -1, 0, 0, 0 }, {}, {}, false
   for i = 2, #fields do
     local value, matches = values[i], nil
     for start = 2, value and #value or 0, HOLDER do
-      local cache, expiry, whole = struct.unpack(HOLDER_FORMAT, value, start)
+      local cache, expiry, whole, sent = struct.unpack(HOLDER_FORMAT, value, start)
       if expiry > now then
-        matches = matches or (#reply == 4 and count_match(i)) or value:byte()
+        matches = matches or (#reply == 5 and count_match(i)) or value:byte()
         if reply[1] == 0 and matches >= shared_after then reply[1] = i - 1 end
-        local place = place_of[cache]
-        if not place then
-          place = #reply + 1
-          place_of[cache], reply[place], reply[place + 1], reply[place + 2] = place, cache, i - 1, 0
+        local place, age = place_of[cache], sent == 0 and 0 or sent < now and now - sent or 1
+        if not place or age < youngest[cache] then
+          local at = #reply + 1
+          reply[at], reply[at + 1], reply[at + 2], reply[at + 3] = cache, i - 1, 0, age
+          place = place or at
+          place_of[cache], youngest[cache] = place, age
         end
         if whole == 1 and reply[1] == 0 and reply[place + 2] == 0 then
           reply[place + 2], any_whole = i - 1, true
@@ -64,10 +66,11 @@ local function index_look_up(packed, shared_after)
     end
   end
   if values[1] then
-    local cache, expiry, tokens = struct.unpack(HOLDER_FORMAT, values[1], 2)
+    local cache, expiry, tokens, sent = struct.unpack(HOLDER_FORMAT, values[1], 2)
     if expiry > now then
       local matches = any_whole and values[1]:byte() or count_match(1)
       reply[2], reply[3], reply[4] = cache, tokens, matches >= shared_after and 1 or 0
+      reply[5] = sent == 0 and 0 or math.max(1, now - sent)
     end
   end
   return reply
@@ -85,7 +88,7 @@ local function index_rotate(cap)
 end
 
 -- `packed` is the tag's hash (zeros if there is none), then the prefixes', the whole prompt's last.
-local function index_record(packed, cache, instead_of, ttl, tokens, cap)
+local function index_record(packed, cache, instead_of, ttl, tokens, cap, sent)
   local fields, values = index_read(packed)
   local writes, longest = {}, now + ttl
   for i = fields[1] == '\0\0\0\0\0\0\0\0' and 2 or 1, #fields do
@@ -104,7 +107,7 @@ local function index_record(packed, cache, instead_of, ttl, tokens, cap)
       end
     end
     writes[#writes + 1] = fields[i]
-    writes[#writes + 1] = value:sub(1, 1) .. struct.pack(HOLDER_FORMAT, cache, expiry, extra) .. others
+    writes[#writes + 1] = value:sub(1, 1) .. struct.pack(HOLDER_FORMAT, cache, expiry, extra, sent) .. others
   end
   local size = index_rotate(cap)
   redis.call('HSET', YOUNG, unpack(writes))
