@@ -19,6 +19,7 @@ from gateway.api.admin.store import StoreRoutes
 from gateway.api.admin.usage import UsageRoutes
 from gateway.api.health import Health
 from gateway.api.inference import Inference
+from gateway.catalog.live import LiveCatalog
 from gateway.catalog.loading import Source
 from gateway.control import data_dir
 from gateway.control.access import StoreAccess
@@ -54,6 +55,7 @@ class Gateway:
     health: Health
     inference: Inference
     reporter: Reporter
+    catalog: LiveCatalog
 
 
 @contextlib.asynccontextmanager
@@ -111,7 +113,7 @@ async def build(settings: Settings, source: Source, logs: LogWriter, reload: asy
         add_routes(app, with_document(admin_routes), guard)
         app.add_routes(web.get(path, with_errors(usage.own)) for path in ("/v1/usage", "/usage"))
         app.router.add_route("*", "/{path:(?s:.*)}", inference.handle)
-        yield Gateway(app, metrics_app, health, inference, reporter)
+        yield Gateway(app, metrics_app, health, inference, reporter, catalog)
 
 
 async def _open_state(settings: Settings, metrics: Metrics, stack: contextlib.AsyncExitStack) -> State:

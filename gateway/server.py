@@ -14,12 +14,14 @@ from aiohttp import web
 
 from gateway import __version__
 from gateway.app import Gateway, build
+from gateway.catalog.live import LiveCatalog
 from gateway.catalog.loading import Source
 from gateway.errors import StartupError
 from gateway.settings import Settings
 from gateway.telemetry.logs import LogWriter
 
 _MAX_OPEN_FILES = 1 << 20
+_FREEZE_EVERY = 2000  # tenants and keys
 
 log = logging.getLogger(__name__)
 
@@ -64,11 +66,28 @@ async def serving(settings: Settings, source: Source, logs: LogWriter) -> AsyncI
         site = await listen(stack, gateway.app, settings.host, settings.port)
         if settings.metrics_port:
             await listen(stack, gateway.metrics_app, settings.host, settings.metrics_port)
-        gc.freeze()  # what start-up made lasts for ever, so collections need not walk it
+        _spare_collections(gateway.catalog)
         running.url = site.name
         log.info("Warmgate %s is serving at %s/v1", __version__, running.url)
         yield running
         await _drain(settings, gateway, site, running)
+
+
+def _spare_collections(catalog: LiveCatalog) -> None:
+    """What start-up made lasts, and so does a large catalog: a collection that walked them would stall requests.
+
+    A freeze also keeps that moment's cyclic garbage for good, so it is repeated only as the catalog grows.
+    """
+    frozen = -_FREEZE_EVERY
+
+    def freeze() -> None:
+        nonlocal frozen
+        if (size := len(catalog.snapshot.tenants) + len(catalog.snapshot.callers)) >= frozen + _FREEZE_EVERY:
+            frozen = size
+            gc.freeze()
+
+    freeze()
+    catalog.listeners.append(freeze)
 
 
 async def listen(stack: contextlib.AsyncExitStack, app: web.Application, host: str, port: int) -> web.TCPSite:
