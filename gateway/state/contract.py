@@ -76,6 +76,7 @@ class Admission:
     denial: Denial | None = None
     readings: Sequence[Reading] = ()  # one for each meter
     match: Match = field(default_factory=Match)
+    certain: bool = True  # otherwise Redis is away, and this process judged alone
 
 
 class UsageKey(NamedTuple):

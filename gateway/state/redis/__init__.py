@@ -3,40 +3,53 @@
 import asyncio
 import logging
 import secrets
+import time
+from pathlib import Path
 
 from gateway.state.contract import Options
+from gateway.state.redis.batches import Batch
 from gateway.state.redis.fleet import RedisFleet
 from gateway.state.redis.link import Link
+from gateway.state.redis.pipe import FAILED
+from gateway.state.redis.spool import Spool
 from gateway.state.redis.tenants import RedisTenants
 
 # A lease is shorter than the setting, and others look for expired ones often, so that what a dead
 # process held is free within the setting. A live one may miss two renewals.
 _LEASE_SHARE, _RENEWAL_SHARE = 0.75, 0.2
+_SETTLING_INTERVAL = 1.0  # after a fault, what could not be released is tried again this often
 
 log = logging.getLogger(__name__)
 
 
 class RedisState:
-    def __init__(self, link: Link, options: Options) -> None:
+    def __init__(self, link: Link, options: Options, spool: Path | None = None) -> None:
+        """`spool` is a folder for the usage that Redis has not taken when the process ends."""
         self.link = link
+        self.processes = 1
+        self._options, self._spool = options, Spool(spool) if spool else None
+        self._counted_at = 0.0
         self.process_id = secrets.token_hex(8)
         self._interval = options.lease_ttl * _RENEWAL_SHARE
         lease_ms = max(1, round(options.lease_ttl * _LEASE_SHARE * 1000))
         self.tenants = RedisTenants(link, options, self.process_id, lease_ms)
         self.fleet = RedisFleet(link, options, self.process_id, lease_ms)
-        self._reconnected = asyncio.Event()
+        self._due = asyncio.Event()
+        self._was_away = False
         self._renewing: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         await self.link.start()
-        self.link.on_reconnect.append(self._reconnected.set)
+        self.link.on_reconnect.append(self._on_reconnect)
         await self.renew()
         self._renewing = asyncio.create_task(self._keep_renewing())
 
     async def close(self) -> None:
         if self._renewing:
             self._renewing.cancel()
-        await self.tenants.outbox.drain()
+        unwritten = await self.tenants.outbox.drain()
+        if unwritten and not (self._spool and self._spool.keep(unwritten)):
+            log.error("Redis is away, so the usage of %d requests is lost", sum(one.requests for one in unwritten))
         await self.fleet.leave()
         await self.link.close()
 
@@ -45,16 +58,36 @@ class RedisState:
         self.tenants.renew()
         if counts := await self.fleet.renew(self.tenants.take_large_indexes()):
             processes, self.tenants.large_indexes = counts
-            self.fleet.local.processes = self.tenants.local.meters.processes = max(1, processes)
+            self._count(max(1, processes))
+        was_away, self._was_away = self._was_away, False
+        await self.tenants.state_floors(everyones=was_away)
+        if self._spool:
+            await self._spool.replay(self._write)
+
+    def _count(self, processes: int) -> None:
+        """After a fault the others have yet to report, so believe a lower count only when it has lasted a lease."""
+        now = time.monotonic()
+        if processes >= self.processes or self._was_away:
+            self._counted_at = now
+        if processes >= self.processes or now - self._counted_at > self._options.lease_ttl:
+            self.processes = self.fleet.local.processes = self.tenants.local.meters.processes = processes
+
+    async def _write(self, batch: Batch) -> bool:
+        return await batch.send(self.link, self._options, []) is not FAILED
+
+    def _on_reconnect(self) -> None:
+        self._was_away = True
+        self._due.set()
 
     async def _keep_renewing(self) -> None:
         while True:
-            timer = asyncio.get_running_loop().call_later(self._interval, self._reconnected.set)
+            interval = min(self._interval, _SETTLING_INTERVAL) if self.link.settling() else self._interval
+            timer = asyncio.get_running_loop().call_later(interval, self._due.set)
             try:
-                await self._reconnected.wait()
+                await self._due.wait()
             finally:
                 timer.cancel()
-            self._reconnected.clear()
+            self._due.clear()
             try:
                 await self.renew()
             except Exception:

@@ -19,12 +19,21 @@ PROGRAMS = ("redis-server", "valkey-server")
 _START_SECONDS = 120  # a large append-only file takes a while to read
 
 # The shell ends the server when its input closes, which happens however the gateway ends, kill -9 included.
+# A server that will not stop, as on a full disk, is killed after 30 seconds.
 # Both inherit the data directory's lock, so a new gateway waits for the old server to finish writing.
 _KEEPER = """
 exec 3<&0
 "$@" 3<&- &
 server=$!
-{ read -r _ <&3; kill "$server" 2>/dev/null; } &
+{
+  read -r _ <&3
+  kill "$server" && kill -CONT "$server"
+  tenths=300
+  while kill -0 "$server"; do
+    [ $((tenths -= 1)) -gt 0 ] || kill -KILL "$server"
+    sleep 0.1
+  done
+} 2>/dev/null &
 wait "$server"
 kill $! 2>/dev/null
 """
@@ -51,8 +60,7 @@ class EmbeddedRedis:
         try:
             self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            self._lock = (self._folder / "lock").open("wb")
-            await _poll(2, BlockingIOError)(self._take_lock)
+            await self._take_lock(2)
         except BlockingIOError:
             raise StartupError(
                 f"Another gateway is using the data directory {self._folder.parent}. Give this one its own "
@@ -71,9 +79,13 @@ class EmbeddedRedis:
             self._lock.close()
         self._socket_dir.cleanup()
 
-    async def _take_lock(self) -> None:
-        assert self._lock
-        fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    async def _take_lock(self, seconds: float) -> None:
+        if self._lock:
+            self._lock.close()
+        self._lock = (self._folder / "lock").open("wb")
+        async for attempt in _poll(seconds, BlockingIOError):
+            with attempt:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     async def _launch(self) -> None:
         assert self._lock
@@ -122,6 +134,7 @@ class EmbeddedRedis:
             log.error("The private Redis server ended; starting it again")
             await self._stop()
             try:
+                await self._take_lock(_START_SECONDS)  # if it was the shell that ended, its server is still writing
                 await self._launch()
             except (StartupError, OSError) as error:
                 log.error("%s", error)

@@ -31,7 +31,7 @@ class RedisFleet:
         self.local.free(bid.id, 0)
         offers = orjson.dumps(bid.offers, default=tuple)
         arguments = (bid.id, bid.tokens, bid.request_tokens, int(bid.last_resort), self._lease_ms, offers)
-        sent = self._link.run(scripts.BOOK, self._keys, *arguments)
+        sent = self._link.patience.limit(self._link.run(scripts.BOOK, self._keys, *arguments))
         if not sent.done():
             self._in_redis.add(bid.id)
         return self._booked(bid, sent)
@@ -41,6 +41,8 @@ class RedisFleet:
             return await self.local.book(bid)
         if reply[0] < 0:
             self._in_redis.discard(bid.id)
+            if reply[1] and self._link.settling(self._keys.slot):
+                return await self.local.book(bid)
             return Refused(bool(reply[1]), reply[2] / 1000)
         self.local.take(bid, bid.offers[reply[0]])
         return Booked(reply[0], bool(reply[1]))
@@ -59,7 +61,8 @@ class RedisFleet:
 
     def _free(self, booking: str, tokens: int | None) -> Awaitable[object]:
         used = b"" if tokens is None else tokens
-        return self._link.run(scripts.FREE, self._keys, booking, used, on_failure=partial(self._free_later, booking))
+        sent = self._link.run(scripts.FREE, self._keys, booking, used, on_failure=partial(self._free_later, booking))
+        return self._link.patience.limit(sent)
 
     def _free_later(self, booking: str) -> None:
         if len(self._unfreed) < MAX_UNFREED:

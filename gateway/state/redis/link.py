@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,12 +13,15 @@ from gateway.errors import StartupError
 from gateway.state.contract import Unavailable
 from gateway.state.redis.address import Address
 from gateway.state.redis.layout import Keys
+from gateway.state.redis.patience import Patience
 from gateway.state.redis.pipe import FAILED, Argument, Command, Hooks, Pipe, describe
 from gateway.state.redis.scripts import Script
-from gateway.state.redis.topology import Cluster, Single
+from gateway.state.redis.topology import Cluster, Sentinel, Single
 
+_TOPOLOGIES: dict[str, type[Single | Cluster]] = {"standalone": Single, "sentinel": Sentinel, "cluster": Cluster}
 _MAX_RESENDS = 4
 _LOG_EVERY = 10.0
+_SETTLING_SECONDS = 4.0  # by then every process has found Redis again, and released what ended meanwhile
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +30,13 @@ class Link:
     def __init__(self, address: Address, timeout: float, timed: Callable[[str, float], None] = lambda *_: None) -> None:
         self.on_reconnect: list[Callable[[], object]] = []
         self.refusals = 0  # calls that a live server would not carry out
+        self.patience = Patience(timeout)
         self._address = address
+        self._started = False
+        self._back_at = self._any_refused_at = -math.inf
+        self._refused_at: dict[int, float] = {}  # by slot
         hooks = Hooks(self._refused, self._changed, timed)
-        self._topology = (Cluster if address.kind == "cluster" else Single)(address, timeout, hooks)
+        self._topology = _TOPOLOGIES[address.kind](address, timeout, hooks)
         self._loop = asyncio.get_running_loop()
         self._redirects: set[asyncio.Task[None]] = set()
         self._logged_at = -_LOG_EVERY
@@ -39,6 +47,7 @@ class Link:
         if isinstance(fault, AuthenticationError | ResponseError):
             await self.close()
             raise StartupError(f"Redis at {self._address}: {describe(fault)}")
+        self._started = True
         if fault:
             log.warning("Redis at %s is away (%s); starting without it", self._address, describe(fault))
 
@@ -50,6 +59,11 @@ class Link:
     @property
     def up(self) -> bool:
         return self._topology.up
+
+    def settling(self, slot: int | None = None) -> bool:
+        """Whether a recent fault may have left bookings or holds in Redis for requests that have ended."""
+        refused_at = self._any_refused_at if slot is None else self._refused_at.get(slot, -math.inf)
+        return time.monotonic() - max(self._back_at, refused_at) < _SETTLING_SECONDS
 
     def run(
         self, script: Script, keys: Keys, *arguments: Argument, on_failure: Callable[[], object] | None = None
@@ -70,14 +84,16 @@ class Link:
         return command.result
 
     def _changed(self, pipe: Pipe) -> None:
-        for listener in self.on_reconnect if pipe.up else ():
-            listener()
+        if pipe.up and self._started:
+            self._back_at = time.monotonic()
+            for listener in self.on_reconnect:
+                listener()
 
     def _refused(self, pipe: Pipe, command: Command, refusal: ResponseError) -> None:
         """A redirected or unknown script has not run, so it is safe to send again. Nothing else is."""
         command.resends += 1
-        # A cancelled call's release may be on its way already, and a resend would come after it.
-        resend = command.resends <= _MAX_RESENDS and not command.result.cancelled()
+        # If the caller has stopped waiting, its release may be on its way already, and a resend would come after it.
+        resend = command.resends <= _MAX_RESENDS and not command.result.done()
         if isinstance(refusal, NoScriptError) and command.script and resend:
             command.arguments = (b"EVAL", command.script.source, *command.arguments[2:])
             pipe.send(command)
@@ -86,8 +102,13 @@ class Link:
             self._redirects.add(task)
             task.add_done_callback(self._redirects.discard)
         else:
-            self.refusals += 1
             command.fail()
+            self._refused_at[command.slot] = self._any_refused_at = time.monotonic()
+            if isinstance(self._topology, Cluster):
+                self._topology.stale = True
+            if isinstance(refusal, NoScriptError) and command.resends == 1:
+                return
+            self.refusals += 1
             if isinstance(refusal, ReadOnlyError) or "READONLY" in str(refusal):
                 pipe.drop(refusal)  # demoted: the primary is elsewhere now
             elif time.monotonic() - self._logged_at >= _LOG_EVERY:
@@ -98,7 +119,7 @@ class Link:
     async def _redirect(self, cluster: Cluster, command: Command, refusal: AskError) -> None:
         pipe = cluster.pipe_to(refusal.node_addr)
         await pipe.ready()
-        if command.result.cancelled():
+        if command.result.done():
             command.fail()
             return
         if isinstance(refusal, MovedError):

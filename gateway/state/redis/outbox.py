@@ -6,21 +6,20 @@ process, and a batch that failed is sent again unchanged: so it counts once, whe
 
 import asyncio
 import itertools
-import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import orjson
-
+from gateway.catalog.snapshot import TENANT_METER
 from gateway.state import periods
-from gateway.state.contract import COUNTERS, MAX_USAGE_ROWS, OTHER, Charge, Counters, Options, UsageKey
+from gateway.state.contract import MAX_USAGE_ROWS, OTHER, Charge, Options
 from gateway.state.futures import DONE
 from gateway.state.memory.tenants import Rows, add_row
-from gateway.state.redis import layout, scripts
+from gateway.state.redis.batches import Batch
+from gateway.state.redis.floors import Floors, Stated
 from gateway.state.redis.link import Link
-from gateway.state.redis.pipe import FAILED, Argument
+from gateway.state.redis.pipe import FAILED
 
 MAX_ROWS = 100_000  # waiting, over all tenants; beyond it a new row keeps only its tenant, key and day
 MAX_RELEASES = 10_000  # waiting, for one tenant; any more are left to their leases
@@ -29,64 +28,75 @@ _LAZY_SECONDS = 0.1  # usage that no limit depends on is gathered for this long
 _RETRY_SECONDS = 0.5
 _DRAIN_SECONDS = 5.0
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(slots=True)
 class _Box:
     rows: Rows = field(default_factory=dict)
     releases: list[tuple[str, int]] = field(default_factory=list)
-    written: asyncio.Future[None] | None = None  # for those who wait on what is above
-    batch: tuple[layout.Keys, tuple[Argument, ...]] | None = None  # in flight, or failed
+    written: asyncio.Future[Any] | None = None  # for those who wait on what is above
+    batch: Batch | None = None  # in flight, or failed
     sending: bool = False
     failing: bool = False
 
 
 class Outbox:
-    def __init__(self, link: Link, options: Options, process: str) -> None:
+    def __init__(
+        self, link: Link, options: Options, process: str, floors: Floors, learn: Callable[[str, str, Stated, Any], None]
+    ) -> None:
+        """`learn` is told what Redis answered to a tenant's floors for a day."""
         self.rows = 0
+        self.dropped = 0  # requests whose model and endpoint there was no room for
         self._link, self._options, self._process = link, options, process
+        self._floors, self._learn = floors, learn
         self._loop = asyncio.get_running_loop()
         self._boxes: dict[str, _Box] = {}
         self._numbers = itertools.count(1)
         self._timer: asyncio.TimerHandle | None = None
 
+    @property
+    def waiting(self) -> int:
+        """Requests whose usage Redis has not confirmed."""
+        batched = sum(box.batch.requests for box in self._boxes.values() if box.batch)
+        return batched + sum(row.requests for box in self._boxes.values() for row in box.rows.values())
+
     def add(self, tenant: str, release: tuple[str, int] | None, charge: Charge | None, urgent: bool) -> Awaitable[None]:
         box = self._boxes.get(tenant) or self._boxes.setdefault(tenant, _Box())
         if charge:
-            if self.rows >= MAX_ROWS and charge.key not in box.rows:
+            if (self.rows >= MAX_ROWS or len(box.rows) >= MAX_USAGE_ROWS) and charge.key not in box.rows:
                 charge = Charge(charge.key._replace(model=OTHER, endpoint=OTHER), charge.counters)
+                self.dropped += charge.counters.requests
             self.rows -= len(box.rows)
             add_row(box.rows, charge)
             self.rows += len(box.rows)
         if release and len(box.releases) < MAX_RELEASES:
             box.releases.append(release)
         if urgent and not box.failing:
-            return self.flush(tenant)
-        self._flush_in(_LAZY_SECONDS)
+            return self._link.patience.limit(self._flush(tenant, box))
+        self._flush_in(_RETRY_SECONDS if box.failing else _LAZY_SECONDS)
         return DONE
 
     def flush(self, tenant: str) -> Awaitable[None]:
         """Done when Redis has what was added so far, or has failed to take it. Shield it from cancellation."""
-        if not (box := self._boxes.get(tenant)):
-            return DONE
-        written = box.written = box.written or self._loop.create_future()
-        self._send(tenant, box)
-        return written
+        return self._flush(tenant, box) if (box := self._boxes.get(tenant)) else DONE
 
     def holds_usage_of(self, tenant: str) -> bool:
         box = self._boxes.get(tenant)
-        return bool(box and (box.failing or box.rows))
+        return bool(box and (box.rows or (box.batch and box.batch.rows)))
 
-    async def drain(self) -> None:
+    async def drain(self) -> list[Batch]:
+        """Write everything, and return the batches that Redis would not take in time."""
         deadline = self._loop.time() + _DRAIN_SECONDS
-        while self._boxes and self._loop.time() < deadline:
-            await asyncio.gather(*(self.flush(tenant) for tenant in list(self._boxes) if tenant in self._boxes))
+        while self._boxes and (left := deadline - self._loop.time()) > 0:
+            await asyncio.wait([self._flush(tenant, box) for tenant, box in list(self._boxes.items())], timeout=left)
             await asyncio.sleep(0.1 if any(box.failing for box in self._boxes.values()) else 0)
         if self._timer:
             self._timer.cancel()
-        if self._boxes:
-            log.error("Redis is away, so the latest usage of %d tenants is lost", len(self._boxes))
+        boxes, self._boxes, unwritten = self._boxes, {}, []
+        for tenant, box in boxes.items():
+            unwritten += [box.batch] if box.batch else []
+            while box.rows:
+                unwritten.append(self._next_batch(tenant, box))
+        return [batch for batch in unwritten if batch.rows]
 
     def flush_all(self) -> None:
         if self._timer:
@@ -94,6 +104,13 @@ class Outbox:
             self._timer = None
         for tenant, box in list(self._boxes.items()):
             self._send(tenant, box)
+
+    def _flush(self, tenant: str, box: _Box) -> asyncio.Future[Any]:
+        if not box.written or box.written.done():
+            box.written = self._loop.create_future()
+        written = box.written
+        self._send(tenant, box)
+        return written
 
     def _flush_in(self, seconds: float) -> None:
         self._timer = self._timer or self._loop.call_later(seconds, self.flush_all)
@@ -104,17 +121,21 @@ class Outbox:
         written = None
         if not box.batch:
             if not (box.rows or box.releases):
-                del self._boxes[tenant]
+                self._boxes.pop(tenant, None)
                 _finish(box.written)
                 return
             box.batch = self._next_batch(tenant, box)
             if not box.rows:
                 written, box.written = box.written, None
-        box.sending = True
-        keys, arguments = box.batch
-        self._link.run(scripts.SETTLE, keys, *arguments).add_done_callback(partial(self._sent, tenant, box, written))
+        box.sending, batch, floors = True, box.batch, []
+        if batch.rows and tenant in self._floors.tenants:
+            floors = self._floors.stated(tenant, batch.day, {TENANT_METER, *(key.key for key in batch.rows)})
+        sent = batch.send(self._link, self._options, floors)
+        sent.add_done_callback(partial(self._sent, batch, box, written, floors))
 
-    def _sent(self, tenant: str, box: _Box, written: asyncio.Future[None] | None, sent: asyncio.Future[Any]) -> None:
+    def _sent(
+        self, batch: Batch, box: _Box, written: asyncio.Future[Any] | None, floors: Stated, sent: asyncio.Future[Any]
+    ) -> None:
         box.sending, box.failing = False, sent.result() is FAILED
         _finish(written)
         if box.failing:
@@ -123,46 +144,23 @@ class Outbox:
             self._flush_in(_RETRY_SECONDS)
             return
         box.batch = None
+        if floors:
+            self._learn(batch.tenant, batch.day, floors, sent.result())
         if box.written or box.releases or not box.rows:
-            self._send(tenant, box)
+            self._send(batch.tenant, box)
         else:
             self._flush_in(_LAZY_SECONDS)
 
-    def _next_batch(self, tenant: str, box: _Box) -> tuple[layout.Keys, tuple[Argument, ...]]:
+    def _next_batch(self, tenant: str, box: _Box) -> Batch:
         day = next(iter(box.rows)).day if box.rows else periods.today()
         keys = [*itertools.islice((key for key in box.rows if key.day == day), _BATCH_ROWS)]
-        rows = [_encode(key, box.rows.pop(key)) for key in keys]
-        self.rows -= len(rows)
-        releases: list[tuple[str, int]] = []
+        batch = Batch(self._process, tenant, next(self._numbers), day, {key: box.rows.pop(key) for key in keys})
+        self.rows -= len(keys)
         if not box.rows:  # a hold is never released ahead of the spend that replaces it
-            releases, box.releases = box.releases, releases
-        return layout.batch(self._options.prefix, tenant, day, self._process), (
-            next(self._numbers),
-            orjson.dumps(releases),
-            orjson.dumps(rows),
-            day,
-            periods.day_number(day),
-            self._options.usage_retention_days,
-            MAX_USAGE_ROWS * len(COUNTERS),
-        )
+            batch.releases, box.releases = box.releases, []
+        return batch
 
 
-def _finish(written: asyncio.Future[None] | None) -> None:
+def _finish(written: asyncio.Future[Any] | None) -> None:
     if written and not written.done():
         written.set_result(None)
-
-
-def _encode(key: UsageKey, counters: Counters) -> tuple[Any, ...]:
-    """A usage field is its key, model, endpoint and counter, on a line each. Names cannot hold a line break."""
-    amounts = [(name, str(amount)) for name in COUNTERS if (amount := getattr(counters, name))]
-    row, overflow = f"{key.key}\n{key.model}\n{key.endpoint}\n", f"{key.key}\n{OTHER}\n{OTHER}\n"
-    return row, overflow, key.key, str(counters.cost), amounts
-
-
-def decode_usage(day: str, fields: list[bytes]) -> Rows:
-    rows: Rows = {}
-    for name, amount in zip(fields[::2], fields[1::2], strict=True):
-        key, model, endpoint, counter = name.decode().split("\n")
-        if counter in COUNTERS:
-            setattr(rows.setdefault(UsageKey(day, key, model, endpoint), Counters()), counter, int(amount))
-    return rows

@@ -5,6 +5,7 @@ answering trips the breaker: every call fails at once until a new connection has
 """
 
 import asyncio
+import contextlib
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -23,6 +24,7 @@ MAX_WAITING = 100_000  # calls sent and not answered
 FAILED: Any = object()  # the result of a call that Redis did not answer, or refused
 CONNECTION_ERRORS = (RedisError, OSError, TimeoutError)
 _GRACE = 0.1  # a late reply may be this process's own fault, and waiting in the socket
+_MAX_BACKLOG = 10  # timeouts that a server may be behind by, though it still answers
 
 Argument = bytes | str | int | float
 pack_command: Callable[[Any], bytes] = hiredis.pack_command  # its own stub allows only one argument
@@ -94,6 +96,7 @@ class Pipe:
 
     async def close(self) -> None:
         self.up = False
+        self._tried.set()
         self._task.cancel()
         await asyncio.wait([self._task])
         self._fail_waiting()
@@ -105,9 +108,7 @@ class Pipe:
 
     async def _run(self) -> None:
         while True:
-            connect = AsyncRetrying(
-                retry=retry_if_exception_type(CONNECTION_ERRORS), wait=wait_random_exponential(0.05, max=1)
-            )
+            connect = AsyncRetrying(retry=retry_if_exception_type(Exception), wait=wait_random_exponential(0.05, max=1))
             connection: AbstractConnection = await connect(self._connect)
             if self.fault:
                 log.warning("Redis at %s is back", self.name)
@@ -123,7 +124,7 @@ class Pipe:
                 for task in tasks:
                     task.cancel()
                 await asyncio.wait(tasks)
-                await connection.disconnect(nowait=True)
+                await hang_up(connection)
             await asyncio.sleep(0.05)  # a server that accepts and then refuses must not make this loop spin
 
     async def _connect(self) -> AbstractConnection:
@@ -132,6 +133,7 @@ class Pipe:
             async with asyncio.timeout(max(2.0, self._timeout)):
                 connection = await self._dial()
                 await connection.connect()  # type: ignore[no-untyped-call]
+                await _require_primary(connection)
                 loads = [pack_command(("SCRIPT", "LOAD", script.source)) for script in scripts.ALL]
                 await connection.send_packed_command(loads, check_health=False)
                 for _ in loads:
@@ -140,7 +142,7 @@ class Pipe:
             self.fault = fault
             self._tried.set()
             if connection:
-                await connection.disconnect(nowait=True)
+                await hang_up(connection)
             raise
         return connection
 
@@ -186,8 +188,26 @@ class Pipe:
                     raise TimeoutError
 
     def _is_late(self) -> bool:
-        since = max(self._waiting[0].sent_at, self._answered_at) if self._waiting else perf_counter()
-        return perf_counter() - since > self._timeout
+        if not self._waiting:
+            return False
+        now, oldest = perf_counter(), self._waiting[0].sent_at
+        return now - max(oldest, self._answered_at) > self._timeout or now - oldest > _MAX_BACKLOG * self._timeout
+
+
+async def _require_primary(connection: AbstractConnection) -> None:
+    """A replica takes connections and scripts, and refuses only writes. HELLO tells, and needs no permission."""
+    await connection.send_command("HELLO", 2)
+    try:
+        fields = await connection.read_response()
+    except ResponseError:  # a proxy may not know it
+        return
+    if dict(zip(fields[::2], fields[1::2], strict=False)).get(b"role") == b"replica":
+        raise ConnectionError("it is a read-only replica")
+
+
+async def hang_up(connection: AbstractConnection) -> None:
+    with contextlib.suppress(*CONNECTION_ERRORS):
+        await connection.disconnect(nowait=True)
 
 
 def describe(fault: BaseException | None) -> str:

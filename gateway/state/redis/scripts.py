@@ -15,9 +15,10 @@ class Script:
         ALL.append(self)
 
 
-ADMIT = Script("window", "index", "holds", "admit")
+ADMIT = Script("window", "index", "holds", "spend", "admit")
 RECORD = Script("index", "record")
-SETTLE = Script("window", "holds", "settle")
+SETTLE = Script("window", "holds", "spend", "settle")
+RAISE_SPEND = Script("window", "holds", "spend", "raise_spend")
 RENEW_HOLDS = Script("window", "holds", "renew_holds")
 BALANCE = Script("window", "holds", "balance")
 OWN = Script("own")

@@ -12,6 +12,7 @@ from typing import Any
 import orjson
 
 from gateway.affinity.warmth import Found, Match, Step
+from gateway.catalog.schema import Period
 from gateway.catalog.snapshot import Meter
 from gateway.state import periods
 from gateway.state.contract import (
@@ -30,12 +31,15 @@ from gateway.state.contract import (
 from gateway.state.futures import DONE, Ready
 from gateway.state.memory.tenants import MemoryTenants, Rows, tokens_of
 from gateway.state.redis import layout, scripts
+from gateway.state.redis.batches import decode_usage
+from gateway.state.redis.floors import Floors, Stated
 from gateway.state.redis.link import Link, answer
-from gateway.state.redis.outbox import Outbox, decode_usage
+from gateway.state.redis.outbox import Outbox
 from gateway.state.redis.pipe import FAILED, Argument
 
 SMALL_INDEX = 2000  # entries that any tenant may have, whatever the overall cap
 MAX_UNOWNED = 20_000  # notes of ownership kept to write again; beyond it the oldest are lost
+_FLOORS_PER_RENEWAL = 200  # tenants, in turn
 _LOCAL_ENTRIES = 50_000
 _LOCAL_TAIL = 2  # for an outage it is enough to know where each conversation ends
 
@@ -43,7 +47,10 @@ _LOCAL_TAIL = 2  # for an outage it is enough to know where each conversation en
 class RedisTenants:
     def __init__(self, link: Link, options: Options, process: str, lease_ms: int) -> None:
         self.local = MemoryTenants(replace(options, index_entries=_LOCAL_ENTRIES))
-        self.outbox = Outbox(link, options, process)
+        self.floors = Floors()
+        self.outbox = Outbox(link, options, process, self.floors, self._learn_spends)
+        self.ownership_dropped = 0
+        self._floors_due: list[str] = []
         self.large_indexes = 1  # tenants that share the overall cap
         self._link, self._options, self._prefix, self._lease_ms = link, options, options.prefix, lease_ms
         self._recorded: dict[
@@ -56,34 +63,77 @@ class RedisTenants:
         if not (hold or probe):
             return Ready(Admission())
         arguments: tuple[Argument, ...] = (_pack(probe.tag, probe.hashes), probe.shared_after) if probe else (b"", 0)
+        day = periods.today()
         if hold:
-            keys = layout.meters(self._prefix, tenant, periods.today())
+            keys = layout.meters(self._prefix, tenant, day)
             arguments += (hold.id, hold.tokens, hold.cost, self._lease_ms, _encode_meters(tuple(hold.meters)))
+            arguments += tuple(self.floors.of_budgets(tenant, day, hold.meters))
         else:
             keys = layout.index(self._prefix, tenant)
-        sent = self._link.run(scripts.ADMIT, keys, *arguments)
+        sent = self._link.patience.limit(self._link.run(scripts.ADMIT, keys, *arguments))
         if hold and not sent.done():
             self._in_redis.add(hold.id)
-        return self._admitted(tenant, hold, probe, sent)
+        return self._admitted(tenant, day, hold, probe, sent)
 
-    async def _admitted(self, tenant: str, hold: Hold | None, probe: Probe | None, sent: Awaitable[Any]) -> Admission:
+    async def _admitted(
+        self, tenant: str, day: str, hold: Hold | None, probe: Probe | None, sent: Awaitable[Any]
+    ) -> Admission:
         if (reply := await sent) is FAILED:
-            return await self.local.admit(tenant, hold, probe)
-        match, denial, readings, spends = reply
+            return await self._admit_alone(tenant, hold, probe)
+        match, denial, readings, spends, raised = reply
         admission = Admission(match=_decode_match(match))
         if not hold:
             return admission
         admission.readings = [Reading(requests, tokens, reset / 1000) for requests, tokens, reset in readings]
-        if spends and not self.outbox.holds_usage_of(tenant):
+        if spends:
             budgets = ((meter.name, budget.period) for meter in hold.meters for budget in meter.budgets)
             for (meter, period), spent in zip(budgets, spends, strict=True):
-                self.local.meters.learn_spend(tenant, meter, period, int(spent))
+                self._learn_spend(tenant, day, meter, period, int(spent))
+            if raised:
+                self.floors.report(tenant, raised)
         if denial:
             admission.denial = Denial(denial[0].decode(), denial[1], denial[2], denial[3] / 1000)
             self._in_redis.discard(hold.id)
+            may_be_stale = admission.denial.reason in ("concurrency", "held")
+            if may_be_stale and self._link.settling(layout.index(self._prefix, tenant).slot):
+                return await self._admit_alone(tenant, hold, probe)
         else:
             self.local.meters.take(tenant, hold)
         return admission
+
+    async def _admit_alone(self, tenant: str, hold: Hold | None, probe: Probe | None) -> Admission:
+        admission = await self.local.admit(tenant, hold, probe)
+        admission.certain = False
+        return admission
+
+    def _learn_spend(self, tenant: str, day: str, meter: str, period: Period, spent: int) -> None:
+        self.floors.learn(tenant, day, meter, period, spent)
+        if day == periods.today() and not self.outbox.holds_usage_of(tenant):
+            self.local.meters.learn_spend(tenant, meter, period, spent)
+
+    def _learn_spends(self, tenant: str, day: str, floors: Stated, reply: Any) -> None:
+        spends, raised = reply
+        for (meter, period, _), spent in zip(floors, spends, strict=True):
+            self._learn_spend(tenant, day, meter, periods.PERIODS[period], int(spent))
+        if raised:
+            self.floors.report(tenant, raised)
+
+    async def state_floors(self, everyones: bool) -> None:
+        """For tenants that are idle here, whose next request may go to a replica that knows less."""
+        if everyones or not self._floors_due:
+            self._floors_due = list(self.floors.tenants)
+        while self._floors_due:
+            due, self._floors_due = self._floors_due[:_FLOORS_PER_RENEWAL], self._floors_due[_FLOORS_PER_RENEWAL:]
+            restored = self.floors.restored
+            await asyncio.gather(*map(self._state_floors_of, due))
+            if not (everyones := everyones or self.floors.restored > restored):
+                return
+
+    async def _state_floors_of(self, tenant: str) -> None:
+        day = periods.today()
+        floors, keys = self.floors.stated(tenant, day), layout.meters(self._prefix, tenant, day)
+        if (reply := await self._link.run(scripts.RAISE_SPEND, keys, orjson.dumps(floors))) is not FAILED:
+            self._learn_spends(tenant, day, floors, reply)
 
     def record(self, tenant: str, recording: Recording) -> Awaitable[object]:
         r, options = recording, self._options
@@ -93,7 +143,7 @@ class RedisTenants:
         replaced = -1 if r.instead_of is None else r.instead_of
         arguments = (_pack(r.tag, r.hashes), r.cache, replaced, max(1, round(r.ttl * 1000)), r.tokens, cap)
         sent = self._link.run(scripts.RECORD, layout.index(self._prefix, tenant), *arguments, int(r.unanswered))
-        self._recorded[tenant] = sent, r.ttl
+        self._recorded[tenant] = self._link.patience.limit(sent), r.ttl
         tail = r.hashes[-_LOCAL_TAIL:]
         self.local.record(tenant, Recording(r.cache, r.ttl, r.tag, r.tokens, tail, r.instead_of, r.unanswered))
         return sent
@@ -120,12 +170,17 @@ class RedisTenants:
     def own(self, tenant: str, ids: Sequence[str], owner: str, ttl: float) -> Awaitable[object]:
         self.local.own(tenant, ids, owner, ttl)
         arguments: tuple[Argument, ...] = (owner, round(ttl * 1000), MAX_OWNED, *map(_digest, ids))
-        later = partial(self._unowned.append, (tenant, ids, owner, ttl))
-        return self._link.run(scripts.OWN, layout.owners(self._prefix, tenant), *arguments, on_failure=later)
+        later = partial(self._own_later, tenant, ids, owner, ttl)
+        sent = self._link.run(scripts.OWN, layout.owners(self._prefix, tenant), *arguments, on_failure=later)
+        return self._link.patience.limit(sent)
+
+    def _own_later(self, tenant: str, ids: Sequence[str], owner: str, ttl: float) -> None:
+        self.ownership_dropped += len(self._unowned) == MAX_UNOWNED
+        self._unowned.append((tenant, ids, owner, ttl))
 
     def owners(self, tenant: str, ids: Sequence[str]) -> Awaitable[Owners]:
         sent = self._link.run(scripts.OWNERS, layout.owners(self._prefix, tenant), *map(_digest, ids))
-        return self._owners(tenant, ids, sent)
+        return self._owners(tenant, ids, self._link.patience.limit(sent))
 
     async def _owners(self, tenant: str, ids: Sequence[str], sent: Awaitable[Any]) -> Owners:
         reply, (local, _) = await sent, await self.local.owners(tenant, ids)

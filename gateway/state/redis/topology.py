@@ -2,14 +2,14 @@
 
 import asyncio
 import contextlib
+from collections import deque
 from typing import Any
 
 from redis.asyncio.connection import AbstractConnection
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
-from redis.exceptions import ConnectionError as RedisConnectionError
 
 from gateway.state.redis.address import Address, Node
-from gateway.state.redis.pipe import CONNECTION_ERRORS, Hooks, Pipe
+from gateway.state.redis.pipe import CONNECTION_ERRORS, Hooks, Pipe, hang_up
 
 _REFRESH_SECONDS = 0.5
 
@@ -19,16 +19,16 @@ async def _ask(connection: AbstractConnection, timeout: float, *command: str) ->
         async with asyncio.timeout(timeout):
             await connection.send_command(*command)
             return await connection.read_response()
-    finally:
-        await connection.disconnect(nowait=True)
+    except BaseException:
+        await hang_up(connection)
+        raise
 
 
 class Single:
     """One server holds every slot."""
 
     def __init__(self, address: Address, timeout: float, hooks: Hooks) -> None:
-        self._address, self._timeout = address, timeout
-        self._sentinels = list(address.nodes)
+        self._address = address
         self._pipe = Pipe(str(address), self._dial, timeout, hooks)
 
     async def start(self) -> BaseException | None:
@@ -46,16 +46,53 @@ class Single:
         await self._pipe.close()
 
     async def _dial(self) -> AbstractConnection:
-        address = self._address
-        if address.kind == "standalone":
-            return address.connection(address.nodes[0])
-        for _ in address.nodes:
+        return self._address.connection(self._address.nodes[0])
+
+
+class Sentinel(Single):
+    """After a planned failover the old primary goes on taking writes, which will be lost: so keep asking."""
+
+    def __init__(self, address: Address, timeout: float, hooks: Hooks) -> None:
+        super().__init__(address, timeout, hooks)
+        self._timeout = timeout
+        self._sentinels = deque(address.connection(node, to_sentinel=True) for node in address.nodes)
+        self._asking = asyncio.Lock()
+        self._primary: Node | None = None
+        self._task = asyncio.create_task(self._follow())
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await super().close()
+        await asyncio.wait([self._task])
+        for sentinel in self._sentinels:
+            await hang_up(sentinel)
+
+    async def _dial(self) -> AbstractConnection:
+        if self._pipe.fault:  # the sentinel that named the last one may be cut off from the others
+            async with self._asking:
+                self._sentinels.rotate(-1)
+        self._primary = await self._find_primary()
+        return self._address.connection(self._primary)
+
+    async def _follow(self) -> None:
+        while True:
+            await asyncio.sleep(_REFRESH_SECONDS)
             with contextlib.suppress(*CONNECTION_ERRORS):
-                sentinel = address.connection(self._sentinels[0], to_sentinel=True)
-                if found := await _ask(sentinel, self._timeout, "SENTINEL", "get-master-addr-by-name", address.service):
-                    return address.connection((found[0].decode(), int(found[1])))
-            self._sentinels.append(self._sentinels.pop(0))
-        raise RedisConnectionError(f"no sentinel names a primary for '{address.service}'")
+                if self._pipe.up and await self._find_primary() != self._primary:
+                    self._pipe.drop(ConnectionError("Sentinel names another primary"))
+
+    async def _find_primary(self) -> Node:
+        question = ("SENTINEL", "get-master-addr-by-name", self._address.service)
+        fault: BaseException = ConnectionError(f"no sentinel knows '{self._address.service}'")
+        async with self._asking:
+            for _ in range(len(self._sentinels)):
+                try:
+                    if found := await _ask(self._sentinels[0], self._timeout, *question):
+                        return found[0].decode(), int(found[1])
+                except CONNECTION_ERRORS as error:
+                    fault = error
+                self._sentinels.rotate(-1)
+        raise fault
 
 
 class Cluster:
@@ -68,8 +105,9 @@ class Cluster:
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> BaseException | None:
+        fault = await self._refresh()
         self._task = asyncio.create_task(self._keep_fresh())
-        return await self._refresh() or next((pipe.fault for pipe in self._pipes.values() if pipe.fault), None)
+        return fault or next((pipe.fault for pipe in self._pipes.values() if pipe.fault), None)
 
     def pipe_for(self, slot: int) -> Pipe | None:
         return self._owners[slot]
@@ -104,26 +142,29 @@ class Cluster:
         fault = None
         for _ in range(len(self._known)):
             asked = self._known[0]
+            self._known.append(self._known.pop(0))  # the next time another: any one node may be cut off, or behind
+            connection = self._address.connection(asked)
             try:
-                ranges = await _ask(self._address.connection(asked), max(1.0, self._timeout), "CLUSTER", "SLOTS")
+                ranges = await _ask(connection, max(1.0, self._timeout), "CLUSTER", "SLOTS")
             except CONNECTION_ERRORS as error:
                 fault = error
-                self._known.append(self._known.pop(0))
             else:
+                await hang_up(connection)
                 await self._adopt(ranges, asked)
                 return None
         return fault
 
     async def _adopt(self, ranges: list[Any], asked: Node) -> None:
         owners: list[Pipe | None] = [None] * REDIS_CLUSTER_HASH_SLOTS
-        known = [asked, *self._address.nodes]
+        known = set(self._address.nodes)
         for first, last, *servers in ranges:
             nodes = [((host or b"").decode() or asked[0], port) for host, port, *_ in servers]
-            known += nodes
+            known.update(nodes)
             owners[first : last + 1] = [self.pipe_to(nodes[0])] * (last + 1 - first)
         used = set(owners)
         await asyncio.gather(*(pipe.ready() for pipe in used if pipe))
-        self._known, self.stale = list(dict.fromkeys(known)), None in used
+        self._known = [node for node in self._known if node in known] + sorted(known.difference(self._known))
+        self.stale = None in used
         changed, self._owners = owners != self._owners, owners
         for node in [node for node, pipe in self._pipes.items() if pipe not in used]:
             await self._pipes.pop(node).close()

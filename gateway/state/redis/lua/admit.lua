@@ -1,8 +1,8 @@
 -- A request's first call: check the limits, take the hold, look the keys up.
 -- KEYS: the index's two generations; with a hold, also holds, leases, gauges, and spend by day, week, month, total.
--- ARGV: hashes (or empty), shared_after; with a hold, also its id, tokens, cost, lease and meters.
+-- ARGV: hashes (or empty), shared_after; with a hold, also its id, tokens, cost, lease, meters and each budget's floor.
 -- A meter is [name, rpm, tpm, concurrency, budgets], and a budget [period 0-3, limit, enforced].
--- Returns the match, the denial, each meter's reading, and each budget's spend.
+-- Returns the match, the denial, each meter's reading, each budget's spend, and how many of those were raised.
 
 -- Whether the amounts add up to more than `limit`. Dollars and nano-dollars are added apart, so both sums are exact.
 local function exceeds(limit, ...)
@@ -26,7 +26,7 @@ local function check(index, meter, tokens, cost)
   local name, rpm, tpm, concurrency, budgets = unpack(meter)
   local active, held, packed = unpack(redis.call('HMGET', GAUGES, name .. ':n', name .. ':h', name .. ':w'))
   for which, budget in ipairs(budgets) do
-    local spent = redis.call('HGET', KEYS[6 + budget[1]], name) or '0'
+    local spent = spend_at_least(name, budget[1], ARGV[8 + #spends])
     spends[#spends + 1] = spent
     if budget[3] and exceeds(budget[2], spent, held or '0', cost) then
       deny(exceeds(budget[2], spent, cost) and 'budget' or 'held', index, which, 1000)
@@ -62,4 +62,4 @@ end
 
 local match = {}
 if #denial == 0 and #ARGV[1] > 0 then match = index_look_up(ARGV[1], tonumber(ARGV[2])) end
-return { match, denial, readings, spends }
+return { match, denial, readings, spends, floors_raised }

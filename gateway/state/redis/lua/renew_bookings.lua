@@ -8,7 +8,9 @@ local expiry = now + ARGV[1]
 
 for _, booking in ipairs(cjson.decode(ARGV[2])) do
   local id, endpoint, account, prefill, tokens = unpack(booking)
-  if redis.call('HEXISTS', BOOKINGS, id) == 0 then
+  local packed = redis.call('HGET', BOOKINGS, id)
+  if not packed or cjson.decode(packed)[1] ~= endpoint then -- the process chose alone, while Redis was away
+    booking_free(id, 0)
     booking_take(id, endpoint, account, prefill, tokens, expiry)
   else
     redis.call('ZADD', LEASES, expiry, id)

@@ -1,10 +1,17 @@
 -- One batch from one process: release holds and write usage, in one step.
 -- KEYS: as for admit, then the day's usage, the days that have usage, and the process's high-water mark.
 -- ARGV: the batch's number; releases as [id, tokens]; rows as [row, its overflow row, key id, cost, [[counter, amount]]];
--- the day, its number, the days that usage is kept, and the most fields that a day may have.
+-- the day, its number, the days that usage is kept, the most fields that a day may have; floors; and 1 if the batch
+-- has been sent before.
+-- Returns the spend under each floor, and how many were raised.
 local USAGE, DAYS, MARK = KEYS[10], KEYS[11], KEYS[12]
-local DAY, MARK_DAYS = 86400, 30
-local SPEND_DAYS = { 3, 10, 34 } -- a day's, a week's and a month's spend outlive their period
+local MARK_DAYS, DOUBT = 30, 600000
+
+local floors = cjson.decode(ARGV[8])
+spends_at_least(floors)
+-- If Redis took this batch and then lost it, a floor that was put back since may include its cost.
+local floored_at = ARGV[9] == '1' and tonumber(redis.call('HGET', GAUGES, 'floored'))
+local in_floor = floored_at and now - floored_at < DOUBT
 
 -- The mark is written first: a full Redis refuses only a script's first write, so the batch is all or nothing.
 local rows = cjson.decode(ARGV[3])
@@ -18,7 +25,7 @@ if #rows > 0 and tonumber(ARGV[1]) > (tonumber(redis.call('GET', MARK)) or 0) th
     for _, counter in ipairs(counters) do
       redis.call('HINCRBY', USAGE, name .. counter[1], counter[2])
     end
-    for period = 6, cost == '0' and 0 or 9 do
+    for period = 6, (cost == '0' or in_floor) and 0 or 9 do
       priced = true
       redis.call('HINCRBY', KEYS[period], 'tenant', cost)
       redis.call('HINCRBY', KEYS[period], key, cost)
@@ -38,4 +45,4 @@ end
 for _, release in ipairs(cjson.decode(ARGV[2])) do
   hold_release(release[1], release[2])
 end
-return 1
+return { spends_at_least(floors), floors_raised }
