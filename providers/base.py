@@ -13,7 +13,7 @@ from providers.relay import Framing
 
 _VERSION = re.compile(r"/v\d+[a-z0-9]*(/|$)")
 _PASTED_ROUTE = re.compile(r"/(chat/completions|completions|embeddings|models|responses|messages)$")
-_KEY_LIKE = re.compile(r"sk-.{4,}|(?=.*\d)[\w-]{20,}")
+_KEY_LIKE = re.compile(r"sk-.{4,}|[^/]{20,}")
 _MIN_SECRET = 6  # masking a shorter value would mangle ordinary words
 # What a client may say to an upstream of its own format. Never credentials, nor a choice of who pays.
 _OPENAI_HEADERS = re.compile(r"openai-beta|x-codex-[a-z-]+|x-openai-subagent|originator|(x-)?(session|thread)[-_]id")

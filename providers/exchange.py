@@ -102,6 +102,8 @@ class Exchange:
         self.body = b""
         self.dropped: list[str] = []
         self._build(model, params, steering)
+        if site.dialect == "openrouter" and steering.prompt_cache_key:  # it keeps a session on one of its providers
+            self.headers.setdefault("x-session-id", steering.prompt_cache_key)
         if self.dropped:
             self.dropped = list(dict.fromkeys(self.dropped))[:MAX_DROPPED]
 
@@ -173,10 +175,11 @@ class Exchange:
             return responses_relay.ResponsesRelay(stored=self._stored(), lookup=is_state_route(call.route))
         if call.format not in _GENERATING:
             return chat_relay.OpaqueRelay()
-        choices = call.body.get("n")
-        return chat_relay.ChatRelay(
-            withhold_usage=self._asked_for_usage, choices=choices if type(choices) is int and choices > 0 else 1
-        )
+        choices, prompt = call.body.get("n"), call.body.get("prompt")
+        choices = choices if type(choices) is int and choices > 0 else 1
+        if call.format == "completions" and type(prompt) is list and prompt and type(prompt[0]) is not int:
+            choices *= len(prompt)
+        return chat_relay.ChatRelay(withhold_usage=self._asked_for_usage, choices=choices)
 
     def read(self, body: bytes) -> Reply:
         """Read a whole JSON reply."""

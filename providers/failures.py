@@ -14,7 +14,7 @@ import orjson
 
 class Kind(enum.StrEnum):
     REQUEST = "request"  # the caller's fault: any endpoint would refuse it
-    UNSUPPORTED = "unsupported"  # this server lacks the route; another may have it
+    UNSUPPORTED = "unsupported"  # this server lacks the route, or takes no request so large; another may
     MODEL = "model"  # this account or server lacks the model
     AUTH = "auth"
     QUOTA = "quota"
@@ -100,6 +100,8 @@ def _kind(status: int, codes: str, message: str, wait: float | None) -> Kind:
     # Only the start is read: further on, a refusal may quote the caller, who must not be able to cool a key.
     if status in (400, 403, 429) and wait is None and _is_quota_wording(message):
         return Kind.QUOTA
+    if status == 429 and message.startswith("Request too large"):  # for the key's whole limit, so waiting is no help
+        return Kind.UNSUPPORTED
     if status == 429 or "ServiceQuotaExceededException" in codes:
         return Kind.RATE
     if status == 401 or "API_KEY_INVALID" in codes:

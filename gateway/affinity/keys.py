@@ -1,5 +1,6 @@
 """A request's affinity keys."""
 
+from array import array
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,8 +87,7 @@ def _read_prompt(call: Call, chain: Chain) -> None:
 def _read_messages(kind: str, prompt: Any, chain: Chain) -> None:
     if kind == "completions":
         for text in [prompt] if type(prompt) is not list or _is_token_ids(prompt) else prompt:
-            # A token id is spelled in four bytes, which is what the size estimate takes a token to be.
-            chain.add_text("".join(f"{token & 0xFFFF:04x}" for token in text) if _is_token_ids(text) else str(text))
+            chain.add_text(_packed(text) if _is_token_ids(text) else str(text).encode())
     elif type(prompt) is list:
         for message in prompt:
             chain.add_message(message)
@@ -96,7 +96,15 @@ def _read_messages(kind: str, prompt: Any, chain: Chain) -> None:
 
 
 def _is_token_ids(value: Any) -> bool:
-    return type(value) is list and all(type(item) is int for item in value)
+    return type(value) is list and set(map(type, value)) <= {int}
+
+
+def _packed(tokens: list[int]) -> bytes:
+    """Four bytes each, which is what the size estimate takes a token to be."""
+    try:
+        return array("i", tokens).tobytes()
+    except OverflowError:
+        raise bad_request("'prompt' holds a number that is not a token id.", "prompt") from None
 
 
 def _given_hashes(body: dict[str, Any]) -> list[Any] | None:

@@ -61,10 +61,10 @@ class Chain:
         self.size += MESSAGE_TOKENS * BYTES_PER_TOKEN
         self._end(role.encode() if type(role) is str else b"", head=role in _SYSTEM_ROLES)
 
-    def add_text(self, text: str) -> None:
+    def add_text(self, text: bytes) -> None:
         """A plain prompt. It grows at its end, so only its first block stays the same from turn to turn."""
         start = len(self.hashes)
-        self._text(text.encode())
+        self._text(text)
         self._end(b"", head=False)
         self.opening = self.hashes[start]
 

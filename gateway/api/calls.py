@@ -14,6 +14,7 @@ from providers.exchange import Call, Invalid, check, is_state_route
 from providers.formats.multipart import Form, MalformedForm
 
 MAX_MODEL_NAME = 256
+MAX_ITEMS = 50_000  # messages, tools or prompts: each costs the event loop some work
 
 _FORMATS = {
     "chat/completions": "chat",
@@ -62,6 +63,8 @@ def format_of(method: str, route: str) -> str:
             return "state"
         if _RESOURCE.fullmatch(route):
             return "resource"
+    if route in _FORMATS:
+        raise GatewayError("not_found", f"/v1/{route} takes only POST.")
     if method != "POST" or not _ROUTE.fullmatch(route) or _NOT_INFERENCE.match(route):
         raise no_such_route()
     return "other"
@@ -101,12 +104,22 @@ def read_call(kind: str, route: str, raw: bytes, request: web.Request, path_mode
         raise bad_request("The request must name a model, in 'model'.", "model")
     if len(model) > MAX_MODEL_NAME or not model.isprintable():
         raise bad_request(f"'model' must be at most {MAX_MODEL_NAME} printable characters.", "model")
+    for name, value in body.items():
+        # Go's JSON parser ignores case, so such an upstream could run a model that was never authorised.
+        if len(name) == 5 and name != "model" and name.lower() == "model":
+            raise bad_request("The body has a second spelling of 'model'.", "model")
+        if type(value) is list and len(value) > MAX_ITEMS and not _is_numbers(value):
+            raise bad_request(f"An array at the top of the body may have at most {MAX_ITEMS} items.")
     if kind != "other":
         _check(kind, body)
     private = () if GATEWAY_FIELDS.isdisjoint(body) else tuple(GATEWAY_FIELDS.intersection(body))
     streamed = streamed and route not in (*COUNT_ROUTES, "responses/compact")
     query = request.rel_url.raw_query_string
     return _checked(Call(kind, route, raw, body, streamed, headers, private, form, query=query)), model
+
+
+def _is_numbers(items: list[Any]) -> bool:
+    return set(map(type, items)) <= {int}
 
 
 def _checked(call: Call) -> Call:

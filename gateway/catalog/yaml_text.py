@@ -15,6 +15,7 @@ MAX_DEPTH = 64
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_MISSPELT_VARIABLE = re.compile(r"\$[A-Z_][A-Z0-9_]*|\$\(\w+\)|%[A-Z_][A-Z0-9_]*%|os\.environ/\w+|\{\{ ?[\w.]+ ?\}\}")
 # YAML 1.2's scalars: `no` and `2024-10-21` stay text, and `010` is ten.
 _INTEGER = re.compile(r"[-+]?\d{1,40}")
 _FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
@@ -53,6 +54,9 @@ class Document:
             return None
         if not quoted and text[0] in _CURLY_QUOTES:
             self._problems.append(Problem(location, "is in curly quotes; use straight ones", line))
+        if _MISSPELT_VARIABLE.fullmatch(text) or "${" in _VARIABLE.sub("", text):  # as a key, it would be easy to guess
+            message = "looks like a variable; write it as ${NAME}, or $${ for a literal ${"
+            self._problems.append(Problem(location, message, line))
         text = _VARIABLE.sub(lambda found: self._fill(found, location, line), text)
         return text if quoted else _typed(text)
 

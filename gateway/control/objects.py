@@ -40,13 +40,11 @@ class Condition:
             return shown is not None and not tags.isdisjoint(("*", shown.etag.strip('"')))
 
         if self.match is not None and not names(self.match):
-            error = GatewayError("conflict", "It has changed since you read it. Read it again.", param="If-Match")
-        elif self.none_match is not None and names(self.none_match):
-            error = GatewayError("conflict", "It exists already.", param="If-None-Match")
-        else:
-            return
-        error.status, error.code = 412, "precondition_failed"
-        raise error
+            raise GatewayError(
+                "precondition_failed", "It has changed since you read it. Read it again.", param="If-Match"
+            )
+        if self.none_match is not None and names(self.none_match):
+            raise GatewayError("precondition_failed", "It exists already.", param="If-None-Match")
 
 
 def names_of(merged: Merged, section: str) -> list[str]:

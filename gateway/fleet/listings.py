@@ -48,8 +48,9 @@ async def fetch_models(client: UpstreamClient, endpoint: Endpoint, account: int 
 class Listings:
     def __init__(self, catalog: LiveCatalog, client: UpstreamClient, facts: dict[str, Facts]) -> None:
         self._catalog, self._client, self._facts = catalog, client, facts
-        self._asked: dict[str, tuple[float, asyncio.Task[None]]] = {}  # by endpoint: when, and the asking
+        self._asked: dict[str, tuple[float, asyncio.Task[None], Endpoint]] = {}  # when, the asking, and as what
         self._failing: set[str] = set()
+        self._hanging: set[str] = set()
 
     async def keep_fresh(self) -> None:
         try:
@@ -59,32 +60,47 @@ class Listings:
                     self._asked.pop(gone)[1].cancel()
                     self._facts.pop(gone, None)
                     self._failing.discard(gone)
+                    self._hanging.discard(gone)
                 for endpoint in needing_lists({*snapshot.patterns, *snapshot.models.values()}):
                     self._ask_if_older(endpoint, _MAX_AGE)
                 await asyncio.sleep(_RETRY_AGE)
         finally:
-            for _, task in self._asked.values():
+            for _, task, _ in self._asked.values():
                 task.cancel()
 
-    async def refresh(self, models: Iterable[Model], max_age: float = _MAX_AGE) -> None:
-        """Wait until these models' endpoints have been asked within `max_age` seconds."""
-        tasks = [self._ask_if_older(endpoint, max_age) for endpoint in needing_lists(models)]
-        if pending := [task for task in tasks if not task.done()]:
+    async def refresh(self, models: Iterable[Model], max_age: float | None = None) -> None:
+        """Wait for these models' endpoints to have been asked: at all, or within `max_age` seconds.
+
+        One that timed out last time is asked again, but not waited for.
+        """
+        pending = []
+        for endpoint in needing_lists(models):
+            task, facts = self._ask_if_older(endpoint, max_age or _MAX_AGE), self._facts.get(endpoint.id)
+            is_needed = max_age or not facts or facts.models is None
+            if is_needed and not task.done() and endpoint.id not in self._hanging:
+                pending.append(task)
+        if pending:
             await asyncio.wait(pending)
 
     def _ask_if_older(self, endpoint: Endpoint, max_age: float) -> asyncio.Task[None]:
-        at, task = self._asked.get(endpoint.id, (-math.inf, None))
+        at, task, asked_as = self._asked.get(endpoint.id, (-math.inf, None, endpoint))
+        if asked_as is not endpoint and asked_as.spec != endpoint.spec:  # it was edited, so may be another server
+            at = -math.inf
         max_age = min(max_age, _RETRY_AGE) if endpoint.id in self._failing else max_age
         if task is None or (task.done() and time.monotonic() - at >= max_age):
             task = asyncio.create_task(self._ask(endpoint))
-            self._asked[endpoint.id] = time.monotonic(), task
+            self._asked[endpoint.id] = time.monotonic(), task, endpoint
         return task
 
     async def _ask(self, endpoint: Endpoint) -> None:
+        began = time.monotonic()
         for account in range(len(endpoint.accounts)):
             listed = await fetch_models(self._client, endpoint, account)
             if not isinstance(listed, Failure) or listed.kind is not Kind.AUTH:
                 break
+        self._hanging.discard(endpoint.id)
+        if time.monotonic() - began >= _TIMEOUT - 1:
+            self._hanging.add(endpoint.id)
         if isinstance(listed, Failure):  # the last list stays
             if endpoint.id not in self._failing:
                 log.warning("Asked for its models, %s %s", endpoint.id, listed.reason)

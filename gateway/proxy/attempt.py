@@ -48,6 +48,7 @@ class Attempt:
         self.route = route
         self.progress = Progress()
         self.reply_headers: Mapping[str, str] = {}
+        self.upstream_id = ""  # what the provider's support will ask for
         self.started = False  # real output has come
         self.complete = False
         self._streamed, self._is_opaque = exchange.streamed, call.format == "other"
@@ -83,6 +84,7 @@ class Attempt:
                     exchange.method, exchange.url, headers, exchange.body or None, timeouts.connect, self.progress
                 )
                 self.reply_headers = response.headers
+                self.upstream_id = response.headers.get("x-request-id") or response.headers.get("request-id", "")
                 return await self._receive(response)
         except UPSTREAM_ERRORS as error:
             if not (expired := self._deadlines.expired):

@@ -1,6 +1,7 @@
 """One request, from admission to settlement. Whatever it takes is given back in `_settle`, on every exit."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Sequence
 from time import perf_counter
 from urllib.parse import quote
@@ -21,6 +22,8 @@ from gateway.telemetry.outcome import Failover, Outcome
 from gateway.tenancy import limits
 from gateway.tenancy.charges import counters_for
 from providers.failures import Kind
+
+_UPSTREAM_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 
 
 class Job:
@@ -61,6 +64,8 @@ class Job:
                 raise verdicts.exhausted(failed, booking, untried=False, pinned=bool(placement.pin))
             attempt = self._attempt = self._prepare(booking)
             result = await attempt.run(self._services.client, self._request.id)
+            if attempt.upstream_id != self._request.id and _UPSTREAM_ID.fullmatch(attempt.upstream_id):
+                self._outcome.upstream_id = attempt.upstream_id
             if isinstance(result, Ending):
                 return result
             failed.append(verdicts.Failed(attempt.route, result, placement.failed(result)))

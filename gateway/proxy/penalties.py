@@ -12,6 +12,7 @@ FIRST_BACKOFF = 2.0
 REFUSED_SECONDS = 60.0  # a key that was refused, or a model that is missing
 QUOTA_SECONDS = 600.0
 MAX_TOLD = 3600.0  # however long an upstream says to wait
+MAX_DOUBTS = 5  # so many failures in a row are the endpoint's fault, whatever the requests were
 _RATE_WINDOW = 60.0
 
 _RATE_HEADERS = [
@@ -38,6 +39,11 @@ def for_failure(failure: Failure, offer: Offer) -> Cooldown | None:
         case Kind.MODEL:
             return Cooldown(scopes.account_model, REFUSED_SECONDS, "avoid")
     return None
+
+
+def may_be_the_requests_fault(failure: Failure) -> bool:
+    """Servers answer 500 to a prompt that breaks their template, and firewalls 403 to one that they dislike."""
+    return failure.status == 500 or (failure.status == 403 and not failure.body.lstrip().startswith((b"{", b"[")))
 
 
 def for_rate_headers(headers: Mapping[str, str], offer: Offer, warm_reserve: float) -> list[Cooldown]:

@@ -15,7 +15,7 @@ from gateway.proxy.dispatch import Booking
 from gateway.proxy.services import Services
 from gateway.scheduling import eligibility, profiles
 from gateway.scheduling.contracts import Candidate, Request
-from gateway.state.contract import Admission, Hold, Probe, Recording, Refused
+from gateway.state.contract import Admission, Cooldown, Hold, Probe, Recording, Refused
 from gateway.tenancy.limits import output_allowance
 from gateway.tenancy.urgency import urgency_of
 from providers.exchange import Call, state_refs
@@ -71,6 +71,7 @@ class Placement:
         self._fleet, self._tenants = services.state.fleet, services.state.tenants
         self._lead: Lead | None = None
         self._recorded: Route | None = None
+        self._doubted: list[Cooldown] = []  # they apply once another endpoint shows that the request was sound
         self._moved: Awaitable[object] | None = None
         self._prefill_timer: asyncio.TimerHandle | None = None
 
@@ -149,6 +150,9 @@ class Placement:
         # A failover is recorded only now: had it failed too, the first endpoint would still be the best guess.
         if self._recorded and self._recorded is not candidate.route:
             self._moved = self._record(candidate.route)
+        self._services.doubts.pop(offer.endpoint, None)
+        for cooldown in self._doubted:
+            self._fleet.cool(cooldown)
         if suspect:
             self._fleet.recover(offer)
         for cooldown in penalties.for_rate_headers(reply_headers, offer, self.request.routing.warm_reserve):
@@ -163,6 +167,13 @@ class Placement:
         is_callers_name = failure.kind is Kind.MODEL and self.booking.candidate.route.model is None
         if is_callers_name or not (cooldown := penalties.for_failure(failure, self.booking.offer)):
             return 0
+        if penalties.may_be_the_requests_fault(failure) and not self.booking.suspect:
+            doubts, endpoint = self._services.doubts, self.booking.offer.endpoint
+            doubts[endpoint] = doubts.get(endpoint, 0) + 1
+            if doubts[endpoint] < penalties.MAX_DOUBTS:
+                self._doubted.append(cooldown)
+                return 0
+            del doubts[endpoint]
         self._fleet.cool(cooldown)
         return cooldown.seconds
 
@@ -173,7 +184,8 @@ class Placement:
         self._set_booking(None)
         freed = self._fleet.free(self.request.id, used_tokens)
         writes = [self._moved] if self._moved else []
-        if offer and (offer.max_concurrency or (offer.limits and offer.limits.concurrency)):
+        is_limited = offer and (offer.max_concurrency or (offer.limits and offer.limits.concurrency))
+        if is_limited or self._doubted:  # the cooldowns went to the same slot, ahead of this
             writes.append(freed)
         return writes
 

@@ -24,5 +24,6 @@ class Services:
     listings: Listings
     metrics: Metrics
     bursts: Bursts = field(default_factory=Bursts)
+    doubts: dict[str, int] = field(default_factory=dict)  # by endpoint: failures in a row that cooled nothing
     # Called as each request is settled. They must be quick, and not raise.
     observers: list[Callable[["Placement", Outcome], None]] = field(default_factory=list)

@@ -26,7 +26,7 @@ class UpstreamRefusal(GatewayError):
 
     def __init__(self, route: Route, failure: Failure) -> None:
         message = _redacted(route, failure.message) or f"{route.endpoint.id} {failure.reason}."
-        super().__init__("not_found" if failure.status == 404 else "bad_request", message)
+        super().__init__("not_found" if failure.status == 404 else "bad_request", message, retryable=False)
         self.status = failure.status
         self._route, self._failure = route, failure
 

@@ -35,7 +35,7 @@ def eligible(request: Request, snapshot: Snapshot) -> Sequence[Route]:
         raise not_found(request.asked)
     if request.call.format == "embeddings" and not spec.mix_embedding_models:
         # Vectors of different models cannot be compared, and a failover would mix them without a sign.
-        first = next((route for route in routes if not route.target.fallback_only), routes[0])
+        first = min(routes, key=lambda route: (route.target.fallback_only, route.priority))
         routes = [route for route in routes if (route.model or request.asked) == (first.model or request.asked)]
     needs_price = request.caller.budgeted and request.call.generates
     if needs_price and not (routes := [route for route in routes if snapshot.price(route, request.asked)]):

@@ -24,6 +24,7 @@ class Outcome:
     model: str = ""  # the catalog's name for it, never a caller's own text
     streamed: bool = False
     endpoint: str = ""
+    upstream_id: str = ""
     affinity: str = "none"
     attempts: int = 0
     failures: list[Failover] = field(default_factory=list)

@@ -36,6 +36,8 @@ def _fields(outcome: Outcome, seconds: float) -> dict[str, Any]:
         "attempts": outcome.attempts,
         "duration_ms": round(seconds * 1000, 1),
     }
+    if outcome.upstream_id:
+        fields["upstream_request_id"] = outcome.upstream_id
     if outcome.code:
         fields["code"] = outcome.code
     if outcome.failures:

@@ -50,6 +50,8 @@ def read_reply(body: bytes) -> Reply:
         return Reply(body)
     if is_error(document):
         return Reply(body, failure=classify(200, body))
+    if (choices := _choices(document)) and choices[0].get("finish_reason") == "error":
+        return Reply(body, failure=classify(200, orjson.dumps(choices[0])))
     if usage := read_usage(document):
         return Reply(body, usage)
     return Reply(body, output_estimate=-(-_output_length(document) // BYTES_PER_TOKEN))
@@ -90,6 +92,9 @@ class ChatRelay(EventRelay):
         if not event.data:
             return event.raw
         if event.data.strip() == b"[DONE]":
+            if not self.started:
+                self.failure = broken("ended its stream with no output and no finish reason")
+                return b""
             self.done = True
             return event.raw
         try:

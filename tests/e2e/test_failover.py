@@ -131,7 +131,7 @@ async def test_a_cooldown_is_shared_and_one_probe_ends_it(pool):
 
 async def test_when_all_are_cooling_after_errors_the_best_is_tried_anyway(pool):
     for upstream in pool.upstreams:
-        upstream.always = fail(500)
+        upstream.always = fail(503)
     assert (await pool.chat()).code == (502, "upstream_error")
     await cooling(pool, 0, 1)
     for upstream in pool.upstreams:

@@ -100,8 +100,8 @@ def _check_depth(body: dict[str, Any]) -> None:
 
 def _wrong_method(allowed: str) -> Handler:
     async def refuse(request: web.Request) -> web.StreamResponse:
-        error = bad_request(f"This route takes {allowed}.")
-        error.status, error.code, error.headers["allow"] = 405, "method_not_allowed", allowed
+        error = GatewayError("method_not_allowed", f"This route takes {allowed}.")
+        error.headers["allow"] = allowed
         raise error
 
     return refuse
