@@ -141,12 +141,32 @@ async def _open_state(settings: Settings, metrics: Metrics, stack: contextlib.As
     if url == IN_PROCESS_URL:
         return MemoryState(options)
     link = Link(address.parse(url), settings.redis_timeout, metrics.redis_call)
-    state = RedisState(link, options)
+    state = RedisState(link, options, settings.data_dir / f"usage-{data_dir.digest(_store_name(settings))}")
     await state.start()
     stack.push_async_callback(state.close)
+    _watch_redis(metrics, state)
+    return state
+
+
+def _watch_redis(metrics: Metrics, state: RedisState) -> None:
+    link, tenants = state.link, state.tenants
     metrics.watch("redis_up", "Whether every Redis server in use is answering.", lambda: link.up)
     metrics.watch("redis_refusals", "Calls that Redis has refused.", lambda: link.refusals)
-    return state
+    metrics.watch("redis_given_up", "Calls that a request stopped waiting for.", lambda: link.patience.given_up)
+    metrics.watch("processes", "What limits are divided by while Redis is away.", lambda: state.processes)
+    metrics.watch("usage_waiting", "Requests whose usage is not in Redis yet.", lambda: tenants.outbox.waiting)
+    metrics.watch("usage_dropped", "Requests counted without a model and endpoint.", lambda: tenants.outbox.dropped)
+    metrics.watch("ownership_dropped", "Notes of ownership lost in an outage.", lambda: tenants.ownership_dropped)
+    metrics.watch("spend_restored", "Times that Redis had lost a budget's spend.", lambda: tenants.floors.restored)
+
+
+def _store_name(settings: Settings) -> str:
+    """Which Redis the files in the data directory are about."""
+    place = "embedded"
+    if settings.redis_url:
+        at = address.parse(settings.redis_url.get_secret_value())
+        place = f"{at} {at.service} {at.options.get('db', 0)}"
+    return f"{place} {settings.redis_prefix}"
 
 
 def _keys(settings: Settings, state: State) -> tuple[str | None, str | None]:
@@ -169,12 +189,8 @@ async def _follow(
 ) -> Follower:
     store = copy = None
     if isinstance(state, RedisState):
-        place = "embedded"
-        if settings.redis_url:
-            at = address.parse(settings.redis_url.get_secret_value())
-            place = f"{at} {at.service} {at.options.get('db', 0)}"
         store = CatalogStore(state.link, settings.redis_prefix)
-        copy = data_dir.LocalCopy(settings.data_dir, f"{place} {settings.redis_prefix}")
+        copy = data_dir.LocalCopy(settings.data_dir, _store_name(settings))
     follower = Follower(source, sealer, store, copy)
     await follower.start()
     stack.push_async_callback(follower.save)

@@ -32,6 +32,10 @@ def own_key(path: Path, prefix: str) -> str:
     return key
 
 
+def digest(store: str) -> str:
+    return hashlib.sha256(store.encode(errors="replace")).hexdigest()[:16]
+
+
 def _write_privately(path: Path, content: bytes) -> None:
     """All or nothing. The caller holds a lock."""
     draft = path.with_suffix(".draft")
@@ -53,7 +57,7 @@ class LocalCopy:
     """A line that says what it is, then the objects. Processes that share the directory keep the latest in it."""
 
     def __init__(self, data_dir: Path, store: str) -> None:
-        self.path = data_dir / f"catalog-{hashlib.sha256(store.encode(errors='replace')).hexdigest()[:16]}.jsonl"
+        self.path = data_dir / f"catalog-{digest(store)}.jsonl"
         self._failing = False
 
     def load(self) -> Saved | None:
