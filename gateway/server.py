@@ -13,15 +13,17 @@ import uvloop
 from aiohttp import web
 
 from gateway import __version__
+from gateway.api.connections import ClientLimits, Connections, announce_close
+from gateway.api.listener import Listener
 from gateway.app import Gateway, build
 from gateway.catalog.live import LiveCatalog
 from gateway.catalog.loading import Source
-from gateway.errors import StartupError
 from gateway.settings import Settings
 from gateway.telemetry.logs import LogWriter
 
 _MAX_OPEN_FILES = 1 << 20
 _FREEZE_EVERY = 2000  # tenants and keys
+_LAST_WORDS_SECONDS = 1.0  # for an error event to reach a client
 
 log = logging.getLogger(__name__)
 
@@ -63,14 +65,19 @@ async def serving(settings: Settings, source: Source, logs: LogWriter) -> AsyncI
     reload = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload.set)
     async with build(settings, source, logs, reload) as gateway, contextlib.AsyncExitStack() as stack:
-        site = await listen(stack, gateway.app, settings.host, settings.port)
+        connections = Connections(ClientLimits())
+        stack.callback(asyncio.create_task(connections.keep_sweeping()).cancel)
+        gateway.app.on_response_prepare.append(announce_close)
+        listener = Listener(gateway.app, connections)
+        stack.push_async_callback(listener.close)
+        await listener.start(settings.host, settings.port)
         if settings.metrics_port:
             await listen(stack, gateway.metrics_app, settings.host, settings.metrics_port)
         _spare_collections(gateway.catalog)
-        running.url = site.name
+        running.url = listener.name
         log.info("Warmgate %s is serving at %s/v1", __version__, running.url)
         yield running
-        await _drain(settings, gateway, site, running)
+        await _drain(settings, gateway, listener, connections, running)
 
 
 def _spare_collections(catalog: LiveCatalog) -> None:
@@ -90,33 +97,38 @@ def _spare_collections(catalog: LiveCatalog) -> None:
     catalog.listeners.append(freeze)
 
 
-async def listen(stack: contextlib.AsyncExitStack, app: web.Application, host: str, port: int) -> web.TCPSite:
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        handler_cancellation=True,  # a client that leaves must cancel its upstream call
-        auto_decompress=False,  # api/body.py does it, within the size limit
-        max_field_size=1 << 15,
-        shutdown_timeout=0.1,  # the drain comes first
-    )
-    await runner.setup()
-    stack.push_async_callback(runner.cleanup)
-    site = web.TCPSite(runner, host, port, backlog=4096)
-    try:
-        await site.start()
-    except OSError as error:
-        raise StartupError(f"Cannot listen on {host}:{port}: {error.strerror}") from None
-    return site
+async def listen(stack: contextlib.AsyncExitStack, app: web.Application, host: str, port: int) -> Listener:
+    """With no settings, for the demo's workers."""
+    listener = Listener(app, Connections(ClientLimits()))
+    stack.push_async_callback(listener.close)
+    await listener.start(host, port)
+    return listener
 
 
-async def _drain(settings: Settings, gateway: Gateway, site: web.TCPSite, running: Running) -> None:
+async def _drain(
+    settings: Settings, gateway: Gateway, listener: Listener, connections: Connections, running: Running
+) -> None:
     async def wait(seconds: float, is_over: Callable[[], bool]) -> None:
         deadline = asyncio.get_running_loop().time() + seconds
-        while not (is_over() or running.impatient) and asyncio.get_running_loop().time() < deadline:
+        while not is_over() and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.05)
+            connections.sweep()
 
-    gateway.health.draining = True
+    def is_empty() -> bool:
+        return not (connections.open or gateway.inference.active or listener.is_accepting)
+
+    gateway.health.draining = connections.draining = True
     log.info("Shutting down, with %d requests running; a second signal cuts them off", gateway.inference.active)
-    await wait(settings.drain_delay, lambda: False)
-    await site.stop()
-    await wait(settings.drain_timeout, lambda: not gateway.inference.active)
+    await wait(settings.drain_delay, lambda: running.impatient)
+    listener.stop()
+    connections.closing = True
+    await wait(settings.drain_timeout, lambda: running.impatient or is_empty())
+    if gateway.inference.active:
+        log.warning("Cutting off %d requests", gateway.inference.active)
+        gateway.inference.cutting = True
+        for connection in list(connections.open):
+            connection.cancel_request()
+        await wait(_LAST_WORDS_SECONDS, lambda: not gateway.inference.active)
+    for connection in list(connections.open):
+        connection.abort()
+    await wait(_LAST_WORDS_SECONDS, is_empty)  # each is settled before the state is closed

@@ -1,5 +1,6 @@
 """The routes that apps call."""
 
+import asyncio
 import logging
 import random
 from time import perf_counter
@@ -29,6 +30,7 @@ class Inference:
         self, services: Services, catalog: LiveCatalog, access: Access, reporter: Reporter, max_body_bytes: int
     ) -> None:
         self.active = 0
+        self.cutting = False  # the drain is over, so a cancelled request's client is still there
         self.keepalive = 30.0
         self._services, self._catalog, self._access, self._reporter = services, catalog, access, reporter
         self._max_body_bytes = max_body_bytes
@@ -45,6 +47,10 @@ class Inference:
                 return downstream.hang_up()
             except GatewayError as refusal:
                 error = refusal
+            except asyncio.CancelledError:
+                if not (self.cutting and request.transport):
+                    raise
+                error = GatewayError("not_ready", "This replica shut down before the reply was complete. Try again.")
             except Exception:
                 log.exception("Request %s failed inside the gateway", outcome.id)
                 error = GatewayError("internal", "The gateway failed. Its log has the cause, under this request's id.")

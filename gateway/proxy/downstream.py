@@ -27,6 +27,7 @@ class Downstream:
         self._timer: asyncio.TimerHandle | None = None
         self._pinging: asyncio.Task[None] | None = None
         self._wrote = False  # since the timer last looked
+        self._ended = False
         self.format = "chat"  # whose shape errors take
         self.headers = {"x-request-id": request_id}
         self.writing = False  # so a stall is the client's doing
@@ -103,6 +104,7 @@ class Downstream:
     async def end(self, data: bytes) -> web.StreamResponse:
         assert self._stream is not None
         self.stop_keeping_alive()
+        self._ended = True
         try:
             await self._stream.write_eof(data)
         except ConnectionError:
@@ -110,10 +112,11 @@ class Downstream:
         return self._stream
 
     async def fail(self, error: GatewayError) -> web.StreamResponse:
+        self.stop_keeping_alive()
         if self._stream is None:
             self.headers |= error.headers
             return self.whole(error.status, error.body(self.format))
-        if self._stream.content_type == EVENT_STREAM:
+        if self._stream.content_type == EVENT_STREAM and not self._ended:
             return await self.end(
                 error_event(self.format, error.status, error.code, error.message, error.param, self._relay)
             )
