@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, Protocol
 from gateway.affinity.warmth import Match
 from gateway.catalog.schema import Period
 from gateway.catalog.snapshot import Meter
+from gateway.state.tickets import Depth, Names, Queued, Rejection, Ticket
 
 MAX_HOLDERS = 16  # caches remembered for one prefix
 MAX_USAGE_ROWS = 20_000  # for a tenant and day; beyond it, new rows are summed under OTHER
@@ -31,6 +32,7 @@ class Probe:
     tag: int
     hashes: Sequence[int]  # the longest prefix first
     shared_after: int
+    counts: bool = True  # towards its match becoming widely shared
 
 
 @dataclass(slots=True)
@@ -175,11 +177,12 @@ class Offer(NamedTuple):
 
 @dataclass(slots=True)
 class Bid:
-    id: str  # booking again under an id moves the booking
+    id: str  # booking again under an id moves the booking; with no id, nothing is booked or changed
     offers: Sequence[Offer]
     tokens: int = 0  # counted against a key's tpm
     request_tokens: float = 200  # the load of an active request
     last_resort: bool = True  # these are all the candidates, so a cooling one may be tried
+    ticket: Ticket | None = None  # to wait with; once it has waited, every bid must have one until it is answered
 
 
 class Booked(NamedTuple):
@@ -190,6 +193,7 @@ class Booked(NamedTuple):
 class Refused(NamedTuple):
     full: bool  # some candidate lacks only a free slot
     retry_after: float  # until the first cooldown or rate limit ends; 0 if there is none
+    queue: Queued | Rejection | None = None  # what became of the bid's ticket
 
 
 class Cooldown(NamedTuple):
@@ -225,16 +229,17 @@ class Load:
     active_requests: dict[str, int] = field(default_factory=dict)  # by endpoint, and by account where it is limited
     prefill_tokens: dict[str, int] = field(default_factory=dict)
     cooling: dict[str, float] = field(default_factory=dict)  # seconds left, by scope
+    queues: dict[str, Depth] = field(default_factory=dict)  # those that are not empty
 
 
 class Fleet(Protocol):
     def book(self, bid: Bid) -> Awaitable[Booked | Refused]:
-        """Add live load to the costs, pick, check for room and book, in one step."""
+        """Add live load to the costs, pick, check for room and book, in one step. Tickets go first."""
 
     def prefill_done(self, booking: str) -> None: ...
 
     def free(self, booking: str, tokens: int | None = None) -> Awaitable[object]:
-        """End a booking; `tokens` corrects what its bid counted. Awaiting is optional, and freeing twice is safe."""
+        """End a booking or a wait; `tokens` corrects what its bid counted. Awaiting is optional; twice is safe."""
 
     def cool(self, cooldown: Cooldown) -> None: ...
 
@@ -250,6 +255,9 @@ class State(Protocol):
     @property
     def fleet(self) -> Fleet: ...
 
+    @property
+    def names(self) -> Names: ...
+
     async def start(self) -> None: ...
 
     async def close(self) -> None:
@@ -263,3 +271,4 @@ class Options:
     index_entries: int = 4_000_000
     index_entries_per_tenant: int = 500_000
     usage_retention_days: int = 400
+    max_names: int = 100_000

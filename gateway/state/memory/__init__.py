@@ -2,6 +2,7 @@
 
 from gateway.state.contract import Options
 from gateway.state.memory.fleet import MemoryFleet
+from gateway.state.memory.names import MemoryNames
 from gateway.state.memory.tenants import MemoryTenants
 
 
@@ -9,6 +10,7 @@ class MemoryState:
     def __init__(self, options: Options) -> None:
         self.tenants = MemoryTenants(options)
         self.fleet = MemoryFleet()
+        self.names = MemoryNames(self.fleet, options.max_names)
 
     async def start(self) -> None:
         pass

@@ -1,10 +1,12 @@
 """Bookings and cooldowns for one process. `lua/book.lua` and its neighbours are the same for Redis."""
 
+import asyncio
 import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gateway.state.contract import (
     MAX_BACKOFF,
@@ -20,7 +22,9 @@ from gateway.state.contract import (
     Scopes,
 )
 from gateway.state.futures import DONE, Ready
+from gateway.state.memory.line import Line
 from gateway.state.memory.window import Window, share
+from gateway.state.tickets import POLL_SECONDS
 
 
 @dataclass(slots=True)
@@ -39,6 +43,19 @@ class _Cooling:
     state: str  # avoid, wait, or probe
 
 
+class _Choice(NamedTuple):
+    offer: int
+    suspect: bool
+    probed: tuple[_Cooling, ...] = ()  # cooldowns that have run out: the request is their one probe
+
+
+class _Grant(NamedTuple):
+    """A slot that is booked for a waiter, which has yet to claim it."""
+
+    offer: Offer
+    suspect: bool
+
+
 class MemoryFleet:
     def __init__(self) -> None:
         self.processes = 1  # how many share the limits
@@ -47,48 +64,104 @@ class MemoryFleet:
         self._prefill: Counter[str] = Counter()
         self._windows: defaultdict[str, Window] = defaultdict(Window)  # one for each limited account
         self._cooling: dict[str, _Cooling] = {}
+        self._line = Line()
+        self._grants: dict[str, _Grant] = {}
+        self._sweep_timer: asyncio.TimerHandle | None = None
 
     def book(self, bid: Bid) -> Awaitable[Booked | Refused]:
-        self.free(bid.id, 0)
-        outcome = self._pick(bid, time.time())
-        if isinstance(outcome, Booked):
-            self.take(bid, bid.offers[outcome.offer])
+        self._line.drop(bid.id)
+        grant = self._grants.pop(bid.id, None)
+        vacated = grant.offer.endpoint if grant else self._release(bid.id, 0)
+        choice = self._pick(bid, grant)
+        # Tickets come first, except for the slot that this request has just held.
+        while bid.id and isinstance(choice, _Choice) and (endpoint := bid.offers[choice.offer].endpoint) != vacated:
+            if not self._serve(endpoint):
+                break
+            choice = self._pick(bid, grant)
+        outcome: Booked | Refused
+        if isinstance(choice, Refused):
+            self._release(bid.id, 0)
+            outcome = choice
+            if choice.full and bid.ticket:
+                outcome = choice._replace(queue=self._line.join(bid, bid.ticket))
+                self._sweep_later()
+        else:
+            outcome, offer = Booked(choice.offer, choice.suspect), bid.offers[choice.offer]
+            if grant and grant.offer.account == offer.account:
+                held = self.bookings[bid.id]
+                self._prefill[held.endpoint] += offer.prefill_tokens - held.prefill_tokens
+                held.prefill_tokens = offer.prefill_tokens
+            elif bid.id:
+                self._release(bid.id, 0)
+                self._take_choice(bid, choice)
+        if vacated:
+            self._serve(vacated)
         return Ready(outcome)
 
-    def _pick(self, bid: Bid, now: float) -> Booked | Refused:
+    def _serve(self, endpoint: str | None) -> bool:
+        """Give tickets, in order, all that they can use of one endpoint, or of any. Return whether there were any."""
+        blocked: set[str] = set()
+        served = False
+        while self._line.waiters and (waiter := self._line.first(endpoint, blocked)):
+            if isinstance(choice := self._pick(waiter.bid, None), Refused):
+                blocked.add(waiter.ticket.lane)
+                continue
+            offer, served = waiter.bid.offers[choice.offer], True
+            self._take_choice(waiter.bid, choice)
+            self._line.served(waiter, offer)
+            self._grants[waiter.bid.id] = _Grant(offer, choice.suspect)
+            waiter.ticket.wake()
+        return served
+
+    def _sweep_later(self) -> None:
+        """For what only time changes: cooldowns and rate limits."""
+
+        def sweep() -> None:
+            self._sweep_timer = None
+            self._serve(None)
+            self._sweep_later()
+
+        if self._line.waiters and not self._sweep_timer:
+            self._sweep_timer = asyncio.get_running_loop().call_later(POLL_SECONDS, sweep)
+
+    def _pick(self, bid: Bid, grant: _Grant | None) -> _Choice | Refused:
+        """Changes nothing."""
+        now = time.time()
+
         def standing(index: int) -> tuple[int, float]:
             offer = bid.offers[index]
             load = self._prefill[offer.endpoint] + bid.request_tokens * self._active[offer.endpoint]
+            if grant and grant.offer.endpoint == offer.endpoint:
+                load -= grant.offer.prefill_tokens + bid.request_tokens
             return offer.tier, offer.cost + offer.load_coefficient * load
 
         full, soonest = False, math.inf
-        reserved: Booked | None = None
-        cooling: Booked | None = None
+        reserved: _Choice | None = None
+        cooling: _Choice | None = None
         for index in sorted(range(len(bid.offers)), key=standing):
             offer = bid.offers[index]
+            if grant and grant.offer.account == offer.account:
+                return _Choice(index, grant.suspect)
             scopes = Scopes.of(offer)
             records = [record for scope in scopes[:4] if (record := self._cooling.get(scope))]
             active = [record for record in records if record.until > now]
             told = (record.until - now for record in active if record.state == "wait")
             if wait := max(self._rate_wait(offer, bid.tokens, now), *told, 0):
                 soonest = min(soonest, wait)
-            elif self._is_full(offer):
+            elif self._is_full(offer, bool(grant and grant.offer.endpoint == offer.endpoint)):
                 full = full or not active
             elif active:
-                cooling = cooling or Booked(index, True)
+                cooling = cooling or _Choice(index, True)
             elif not offer.warm and (low := self._cooling.get(scopes.reserve)) and low.until > now:
-                reserved = reserved or Booked(index, bool(records))
+                reserved = reserved or _Choice(index, bool(records))
             else:
-                for record in records:
-                    if record.state != "wait":
-                        record.until, record.state = now + PROBE_SECONDS, "probe"
-                return Booked(index, bool(records))
+                return _Choice(index, bool(records), tuple(record for record in records if record.state != "wait"))
         if bid.last_resort and (second_best := reserved or (None if full else cooling)):
             return second_best
         return Refused(full or soonest == math.inf, 0 if soonest == math.inf else soonest)
 
-    def _is_full(self, offer: Offer) -> bool:
-        return 0 < share(offer.max_concurrency, self.processes) <= self._active[offer.endpoint] or bool(
+    def _is_full(self, offer: Offer, has_slot: bool) -> bool:
+        return 0 < share(offer.max_concurrency, self.processes) <= self._active[offer.endpoint] - has_slot or bool(
             offer.limits and 0 < share(offer.limits.concurrency, self.processes) <= self._active[offer.account]
         )
 
@@ -97,6 +170,11 @@ class MemoryFleet:
             return 0
         rpm, tpm = share(offer.limits.rpm, self.processes), share(offer.limits.tpm, self.processes)
         return self._windows[offer.account].slide(now).wait(rpm, tpm, tokens, now)
+
+    def _take_choice(self, bid: Bid, choice: _Choice) -> None:
+        for record in choice.probed:
+            record.until, record.state = time.time() + PROBE_SECONDS, "probe"
+        self.take(bid, bid.offers[choice.offer])
 
     def take(self, bid: Bid, offer: Offer) -> None:
         """Book with no checks."""
@@ -115,6 +193,17 @@ class MemoryFleet:
             held.prefill_tokens = 0
 
     def free(self, booking: str, tokens: int | None = None) -> Awaitable[object]:
+        endpoint = self._release(booking, tokens)
+        if self._grants:
+            self._grants.pop(booking, None)
+        if self._line.waiters:
+            self._line.drop(booking)
+            if endpoint:
+                self._serve(endpoint)
+        return DONE
+
+    def _release(self, booking: str, tokens: int | None) -> str | None:
+        """Return the endpoint that it was on."""
         if held := self.bookings.pop(booking, None):
             self._prefill[held.endpoint] -= held.prefill_tokens
             for name in (held.endpoint, held.account) if held.account else (held.endpoint,):
@@ -123,7 +212,7 @@ class MemoryFleet:
                     del self._active[name], self._prefill[name]
             if held.account and tokens is not None:
                 self._windows[held.account].correct(held.at, tokens - held.tokens)
-        return DONE
+        return held.endpoint if held else None
 
     def cool(self, cooldown: Cooldown) -> None:
         now = time.time()
@@ -150,4 +239,4 @@ class MemoryFleet:
     async def load(self) -> Load:
         now = time.time()
         cooling = {scope: record.until - now for scope, record in self._cooling.items() if record.until > now}
-        return Load(dict(+self._active), dict(+self._prefill), cooling)
+        return Load(dict(+self._active), dict(+self._prefill), cooling, self._line.depths())

@@ -39,7 +39,7 @@ class MemoryIndex:
             if not (entry and (live := [(c, w, at) for c, (end, w, at) in entry.holders.items() if end > now])):
                 continue
             if not longest:
-                entry.matches += 1
+                entry.matches += probe.counts
             if not match.shared_position and entry.matches >= probe.shared_after:
                 match.shared_position = position
             for cache, is_whole, sent in live:
@@ -53,7 +53,7 @@ class MemoryIndex:
         if entry := entries.get(probe.tag):
             for cache, (expiry, tokens, sent) in entry.holders.items():
                 if expiry > now:
-                    entry.matches += not whole
+                    entry.matches += probe.counts and not whole
                     match.tag_cache, match.tag_tokens, match.tag_age = cache, tokens, _age(sent, now)
                     match.tag_shared = entry.matches >= probe.shared_after
         return match

@@ -10,6 +10,7 @@ from gateway.state.contract import Options
 from gateway.state.redis.batches import Batch
 from gateway.state.redis.fleet import RedisFleet
 from gateway.state.redis.link import Link
+from gateway.state.redis.names import RedisNames
 from gateway.state.redis.pipe import FAILED
 from gateway.state.redis.spool import Spool
 from gateway.state.redis.tenants import RedisTenants
@@ -34,6 +35,7 @@ class RedisState:
         lease_ms = max(1, round(options.lease_ttl * _LEASE_SHARE * 1000))
         self.tenants = RedisTenants(link, options, self.process_id, lease_ms)
         self.fleet = RedisFleet(link, options, self.process_id, lease_ms)
+        self.names = RedisNames(link, options, self.fleet)
         self._due = asyncio.Event()
         self._was_away = False
         self._renewing: asyncio.Task[None] | None = None

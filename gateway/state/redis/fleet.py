@@ -11,7 +11,9 @@ from gateway.state.contract import Bid, Booked, Cooldown, Load, Offer, Options, 
 from gateway.state.memory.fleet import MemoryFleet
 from gateway.state.redis import layout, scripts
 from gateway.state.redis.link import Link, answer
-from gateway.state.redis.pipe import FAILED
+from gateway.state.redis.pipe import FAILED, Argument
+from gateway.state.redis.waiters import Waiters
+from gateway.state.tickets import Depth, Queued, Rejection
 
 MAX_UNFREED = 10_000  # releases kept to try again; any more are left to their leases
 _ONE_REQUEST = 1 << 36  # as in lua/bookings.lua
@@ -23,29 +25,50 @@ class RedisFleet:
         self.local = MemoryFleet()
         self._link, self._process, self._lease_ms = link, process, lease_ms
         self._keys = layout.fleet(options.prefix)
+        self._queue_keys = layout.fleet_with_queue(options.prefix)
+        self._waiters = Waiters(link, options.prefix, process, lease_ms, self._free_stray)
         self._renewal_keys = layout.fleet(options.prefix, "v1:processes", "v1:large")
         self._in_redis: set[str] = set()  # ids that Redis may hold
         self._unfreed: set[str] = set()
 
     def book(self, bid: Bid) -> Awaitable[Booked | Refused]:
-        self.local.free(bid.id, 0)
         offers = orjson.dumps(bid.offers, default=tuple)
+        arguments: tuple[Argument, ...]
         arguments = (bid.id, bid.tokens, bid.request_tokens, int(bid.last_resort), self._lease_ms, offers)
-        sent = self._link.patience.limit(self._link.run(scripts.BOOK, self._keys, *arguments))
-        if not sent.done():
+        if bid.ticket:  # it may have a place or a slot in the fallback, which it keeps unless Redis answers
+            self._waiters.forget(bid.id)
+            arguments += (self._waiters.pack(bid.id, bid.ticket),)
+        else:
+            self.local.free(bid.id, 0)
+        sent = self._link.patience.limit(self._link.run(scripts.BOOK, self._queue_keys, *arguments))
+        if bid.id and not sent.done():
             self._in_redis.add(bid.id)
         return self._booked(bid, sent)
 
     async def _booked(self, bid: Bid, sent: asyncio.Future[Any]) -> Booked | Refused:
-        if (reply := await sent) is FAILED:
+        reply = await sent
+        outcome = await self.local.book(bid) if reply is FAILED else self._mirror(bid, reply)
+        if bid.ticket:
+            if isinstance(outcome, Refused) and isinstance(outcome.queue, Queued):
+                self._waiters.park(bid.id, in_redis=reply is not FAILED)
+            else:
+                self._waiters.forget(bid.id)
+        elif reply is not FAILED and reply[0] < 0 and reply[1] and self._link.settling(self._keys.slot):
             return await self.local.book(bid)
-        if reply[0] < 0:
-            self._in_redis.discard(bid.id)
-            if reply[1] and self._link.settling(self._keys.slot):
-                return await self.local.book(bid)
-            return Refused(bool(reply[1]), reply[2] / 1000)
-        self.local.take(bid, bid.offers[reply[0]])
-        return Booked(reply[0], bool(reply[1]))
+        return outcome
+
+    def _mirror(self, bid: Bid, reply: list[Any]) -> Booked | Refused:
+        if bid.ticket:
+            self.local.free(bid.id, 0)
+        if reply[0] >= 0:
+            if bid.id:
+                self.local.take(bid, bid.offers[reply[0]])
+            return Booked(reply[0], bool(reply[1]))
+        _, full, wait, *joined = reply
+        if joined and joined[0]:
+            return Refused(True, wait / 1000, Queued(*joined))
+        self._in_redis.discard(bid.id)
+        return Refused(bool(full), wait / 1000, Rejection(joined[1].decode(), *joined[2:]) if joined else None)
 
     def prefill_done(self, booking: str) -> None:
         if (held := self.local.bookings.get(booking)) and held.prefill_tokens:
@@ -54,14 +77,24 @@ class RedisFleet:
 
     def free(self, booking: str, tokens: int | None = None) -> Awaitable[object]:
         done = self.local.free(booking, tokens)
+        self._waiters.forget(booking)
         if booking not in self._in_redis:
             return done
         self._in_redis.remove(booking)
         return self._free(booking, tokens)
 
+    def disown(self, booking: str) -> None:
+        """Leave a booking to whoever else is to end it."""
+        self._in_redis.discard(booking)
+
+    def _free_stray(self, booking: str) -> None:
+        if booking not in self._in_redis:
+            self._free(booking, 0)
+
     def _free(self, booking: str, tokens: int | None) -> Awaitable[object]:
         used = b"" if tokens is None else tokens
-        sent = self._link.run(scripts.FREE, self._keys, booking, used, on_failure=partial(self._free_later, booking))
+        again = partial(self._free_later, booking)
+        sent = self._link.run(scripts.FREE, self._queue_keys, booking, used, on_failure=again)
         return self._link.patience.limit(sent)
 
     def _free_later(self, booking: str) -> None:
@@ -77,8 +110,9 @@ class RedisFleet:
         self._link.run(scripts.RECOVER, self._keys, offer.endpoint, offer.account, offer.model)
 
     async def load(self) -> Load:
-        fields, cooling = await answer(self._link.run(scripts.LOAD, self._keys, 1))
+        fields, cooling, queues = await answer(self._link.run(scripts.LOAD, self._queue_keys, 1))
         load = Load(cooling={scope.decode(): left / 1000 for scope, left in cooling})
+        load.queues = {name.decode(): Depth(size, held, waited / 1000) for name, size, held, waited in queues}
         for name, packed in zip(fields[::2], fields[1::2], strict=True):
             load.active_requests[name.decode()], prefill = divmod(int(packed), _ONE_REQUEST)
             if prefill:
@@ -98,9 +132,10 @@ class RedisFleet:
             large = []
         if not sent.done():
             self._in_redis.update(self.local.bookings)
-        self._link.run(scripts.LOAD, self._keys, 0)
+        self._link.run(scripts.LOAD, self._queue_keys, 0)
         return None if (reply := await sent) is FAILED else (reply[0], reply[1])
 
     async def leave(self) -> None:
+        self._waiters.close()
         processes = layout.Keys(self._keys.slot, self._renewal_keys.names[-2:-1])
         await self._link.command("ZREM", processes, self._process)

@@ -66,3 +66,7 @@ def usage_days(prefix: str, tenant: str) -> Keys:
 
 def fleet(prefix: str, *more: str) -> Keys:
     return keys_of(f"{prefix}{{fleet}}:", *_FLEET, *more)
+
+
+def fleet_with_queue(prefix: str, *more: str) -> Keys:
+    return fleet(prefix, *more, "v1:tickets", "v1:line", "v1:waiters", "v1:shares")

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import AskError, AuthenticationError, MovedError, NoScriptError, ReadOnlyError, ResponseError
 
 from gateway.errors import StartupError
@@ -75,6 +76,12 @@ class Link:
     def command(self, name: str, keys: Keys, *arguments: Argument) -> asyncio.Future[Any]:
         """Like `run`, for a plain command whose keys come first."""
         return self._send(Command((name, *keys.names, *arguments), self._loop.create_future(), keys.slot))
+
+    async def dial(self, slot: int) -> AbstractConnection:
+        """A connection of the caller's own, to the server that has the slot."""
+        if not (pipe := self._topology.pipe_for(slot)):
+            raise ConnectionError
+        return await pipe.dial()
 
     def _send(self, command: Command) -> asyncio.Future[Any]:
         if pipe := self._topology.pipe_for(command.slot):

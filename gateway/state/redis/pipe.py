@@ -62,7 +62,7 @@ class Pipe:
         self.name = name
         self.up = False
         self.fault: BaseException | None = None
-        self._dial, self._timeout, self._hooks = dial, timeout, hooks
+        self.dial, self._timeout, self._hooks = dial, timeout, hooks
         self._unsent: list[bytes] = []
         self._waiting: deque[Command] = deque()
         self._has_unsent = asyncio.Event()
@@ -131,7 +131,7 @@ class Pipe:
         connection = None
         try:
             async with asyncio.timeout(max(2.0, self._timeout)):
-                connection = await self._dial()
+                connection = await self.dial()
                 await connection.connect()  # type: ignore[no-untyped-call]
                 await _require_primary(connection)
                 loads = [pack_command(("SCRIPT", "LOAD", script.source)) for script in scripts.ALL]

@@ -62,7 +62,9 @@ class RedisTenants:
     def admit(self, tenant: str, hold: Hold | None, probe: Probe | None) -> Awaitable[Admission]:
         if not (hold or probe):
             return Ready(Admission())
-        arguments: tuple[Argument, ...] = (_pack(probe.tag, probe.hashes), probe.shared_after) if probe else (b"", 0)
+        arguments: tuple[Argument, ...] = (b"", 0)
+        if probe:
+            arguments = (_pack(probe.tag, probe.hashes), probe.shared_after if probe.counts else -probe.shared_after)
         day = periods.today()
         if hold:
             keys = layout.meters(self._prefix, tenant, day)

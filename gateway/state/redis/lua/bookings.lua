@@ -10,8 +10,8 @@ local function load_change(name, change)
   if redis.call('HINCRBY', LOAD, name, string.format('%d', change)) <= 0 then redis.call('HDEL', LOAD, name) end
 end
 
-local function booking_take(id, endpoint, account, prefill, tokens, expiry)
-  redis.call('HSET', BOOKINGS, id, cjson.encode({ endpoint, account, prefill, tokens, now }))
+local function booking_take(id, endpoint, account, prefill, tokens, expiry, at)
+  redis.call('HSET', BOOKINGS, id, cjson.encode({ endpoint, account, prefill, tokens, at or now }))
   redis.call('ZADD', LEASES, expiry, id)
   load_change(endpoint, ONE_REQUEST + prefill)
   if account ~= '' then load_change(account, ONE_REQUEST) end
@@ -39,7 +39,7 @@ local function booking_free(id, real_tokens)
     load_change(account, -ONE_REQUEST)
     if real_tokens and real_tokens ~= tokens then window_correct(WINDOWS, account, at, real_tokens - tokens) end
   end
-  return 1
+  return 1, endpoint
 end
 
 local function bookings_reap()

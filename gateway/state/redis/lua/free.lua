@@ -1,2 +1,2 @@
 -- ARGV: a booking's id, and the tokens that it really used (or empty).
-return booking_free(ARGV[1], tonumber(ARGV[2]))
+return release(ARGV[1], tonumber(ARGV[2]))

@@ -33,11 +33,14 @@ end
 -- `packed` is the tag's hash (zeros if there is none), then the prefixes', longest first.
 -- Returns the shared position; the tag's cache (or -1), tokens, sharedness and age; then for each cache its id,
 -- its longest position, its longest whole request's, and its age. A cache comes again for each younger prefix.
+-- A negative `shared_after` means that this lookup is not to be counted.
 local function index_look_up(packed, shared_after)
+  local counts = shared_after > 0
+  shared_after = math.abs(shared_after)
   local fields, values, homes = index_read(packed)
   local function count_match(i)
     local matches = values[i]:byte()
-    if matches < shared_after then
+    if counts and matches < shared_after then
       matches = matches + 1
       redis.call('HSET', homes[i] or YOUNG, fields[i], string.char(matches) .. values[i]:sub(2))
     end

@@ -1,5 +1,7 @@
--- Drop what has run out. ARGV: whether to return the load and the cooldowns too.
+-- Drop what has run out. ARGV: whether to return the load, the cooldowns and the queues too.
 bookings_reap()
+local queue = queue_if_any()
+if queue then queue.sweep() end
 local cooling, records = {}, redis.call('HGETALL', COOLING)
 for i = 1, #records, 2 do
   local left = cjson.decode(records[i + 1])[1] - now
@@ -10,4 +12,4 @@ for i = 1, #records, 2 do
   end
 end
 if ARGV[1] == '0' then return {} end
-return { redis.call('HGETALL', LOAD), cooling }
+return { redis.call('HGETALL', LOAD), cooling, queue and queue.depths() or {} }

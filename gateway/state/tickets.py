@@ -1,0 +1,69 @@
+"""The part of the State contract that concerns waiting, and bookings that outside callers hold."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+MAX_LANES = 1024  # different sets of candidates that are waited for at once
+MAX_SHED = 100  # tickets put out to make room for one
+MAX_SHARES = 100_000
+POLL_SECONDS = 0.1  # how often to look for what only time changes, while something waits
+_WHOLE_QUEUE = 10**9
+
+
+@dataclass(slots=True)
+class Ticket:
+    """What a bid waits with if every candidate is full. Whatever `wake` is called for, the answer is to bid again."""
+
+    queue: str
+    pool: str  # queues that compete for the same slots have the same pool, and share it fairly as one
+    lane: str  # 16 characters, the same for tickets of one queue that have the same candidates
+    tenant: str
+    urgency: int
+    bytes: int
+    max_size: int
+    max_bytes: int
+    wake: Callable[[], object]
+    place: int = 0  # from an earlier refusal, so as not to go to the back
+
+    @property
+    def weight(self) -> int:
+        """How much of the queue it takes up, by whichever bound it is nearer to."""
+        return max(1, _WHOLE_QUEUE // self.max_size, _WHOLE_QUEUE * min(self.bytes, self.max_bytes) // self.max_bytes)
+
+
+class Queued(NamedTuple):
+    place: int  # when it first joined, in microseconds
+    size: int  # of the queue, with it
+
+
+class Rejection(NamedTuple):
+    reason: str  # the bound that was met
+    current: float
+    limit: float
+
+
+class Depth(NamedTuple):
+    size: int = 0
+    bytes: int = 0
+    longest_wait: float = 0
+
+
+Verdict = Literal["done", "taken", "too_many", "unknown", "lost"]
+
+
+class Names(Protocol):
+    """Bookings that no process renews, which any replica can end. Awaiting raises Unavailable while Redis is away."""
+
+    def reserve(self, name: str, booking: str, seconds: float) -> Awaitable[Verdict]:
+        """Take a name for a booking that is about to be made."""
+
+    def keep(self, name: str, booking: str, seconds: float) -> Awaitable[Verdict]:
+        """Hand the booking over: from now it ends by its name, or after this long."""
+
+    def abandon(self, name: str, booking: str) -> None:
+        """Undo `reserve` and `keep`, if the name is still this booking's."""
+
+    def prefill_done(self, name: str) -> Awaitable[Verdict]: ...
+
+    def free(self, name: str) -> Awaitable[Verdict]: ...
