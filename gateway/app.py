@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 from collections.abc import AsyncIterator, Coroutine
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from aiohttp import web
 from pydantic import SecretStr
 
 from gateway.api.admin.guard import Guard, with_errors
+from gateway.api.admin.history import HistoryRoutes
 from gateway.api.admin.load import LoadReport
 from gateway.api.admin.objects import ObjectRoutes
 from gateway.api.admin.openapi import with_document
@@ -32,16 +34,21 @@ from gateway.control.writer import Writer
 from gateway.fleet.client import UpstreamClient
 from gateway.fleet.facts import Facts
 from gateway.fleet.listings import Listings
+from gateway.history.recorder import Recorder
 from gateway.proxy.services import Services
 from gateway.settings import ADMIN_KEY_FILE, SECRET_KEY_FILE, Settings, is_loopback
 from gateway.state.contract import Options, State
+from gateway.state.history import Caps, History
 from gateway.state.memory import MemoryState
+from gateway.state.memory.history import MemoryHistory
 from gateway.state.redis import RedisState, address, embedded
 from gateway.state.redis.catalog import CatalogStore
+from gateway.state.redis.history import RedisHistory
 from gateway.state.redis.link import Link
 from gateway.telemetry.logs import LogWriter
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.report import Reporter
+from gateway.telemetry.traces import open_tracer
 
 IN_PROCESS_URL = "memory://"
 
@@ -89,6 +96,10 @@ async def build(settings: Settings, source: Source, logs: LogWriter, reload: asy
             )
             log.warning("There are no tenants, so every request is refused. Add one%s", way_out)
         reporter = Reporter(metrics, logs)
+        if tracer := open_tracer(os.environ):
+            reporter.tracer = tracer
+            stack.push_async_callback(asyncio.to_thread, tracer.close)
+        history = _keep_history(settings, services, reporter, stack)
         inference = Inference(services, catalog, access, reporter, settings.max_body_bytes)
         health = Health(metrics)
         guard, writer = Guard(admin_key, follower), Writer(follower, presence)
@@ -98,6 +109,7 @@ async def build(settings: Settings, source: Source, logs: LogWriter, reload: asy
             *StoreRoutes(follower, writer, presence, reloader).routes(),
             *LoadReport(catalog, state).routes(),
             *usage.routes(),
+            *HistoryRoutes(history).routes(),
         ]
         shares = BudgetShares(catalog, state.tenants)
         metrics.registry.register(shares)
@@ -196,6 +208,20 @@ async def _follow(
     stack.push_async_callback(follower.save)
     _background(stack, follower.keep_following())
     return follower
+
+
+def _keep_history(
+    settings: Settings, services: Services, reporter: Reporter, stack: contextlib.AsyncExitStack
+) -> History:
+    history: History = MemoryHistory(Caps())
+    if isinstance(services.state, RedisState):
+        history = RedisHistory(services.state.link, settings.redis_prefix, Caps())
+    recorder = Recorder(history, services.metrics)
+    stack.push_async_callback(recorder.close)
+    services.observers.append(recorder.on_settled)
+    reporter.listeners.append(recorder.on_reported)
+    services.metrics.watch("request_records_dropped", "Request records never written.", lambda: recorder.dropped)
+    return history
 
 
 def _watch_catalog(metrics: Metrics, follower: Follower, reloader: Reloader) -> None:

@@ -10,7 +10,7 @@ from tests.support.pools import Pool  # noqa: E402
 from tests.support.redis_servers import RedisCluster, RedisServer  # noqa: E402
 from tests.support.upstream import Upstream  # noqa: E402
 
-_FOREIGN = ("OPENAI_", "ANTHROPIC_", "AZURE_", "GEMINI_", "GOOGLE_", "AWS_", "WARMGATE_")
+_FOREIGN = ("OPENAI_", "ANTHROPIC_", "AZURE_", "GEMINI_", "GOOGLE_", "AWS_", "OTEL_", "WARMGATE_")
 
 
 def pytest_configure(config):

@@ -75,6 +75,7 @@ def _read_prompt(call: Call, chain: Chain) -> None:
     chain.add_tools(body.get("tools") or body.get("functions"))
     if system := body.get("instructions") or body.get("system"):
         chain.add_message({"role": "system", "content": system})
+    chain.preamble = len(chain.ends)
     if given := _given_hashes(body):
         measure = Chain(0)  # limits and budgets still need the real size
         _read_messages(call.format, prompt, measure)

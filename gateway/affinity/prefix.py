@@ -23,24 +23,35 @@ _NOT_PROMPT = frozenset(
 
 
 class Chain:
-    """The marks of one prompt: at each, the hash of everything so far, and its size in bytes."""
+    """The marks of one prompt: at each, the hash of everything so far, and its size in bytes.
 
-    __slots__ = ("_digest", "cache_ttl", "ends", "hashes", "head", "opening", "size", "sizes")
+    The digest starts afresh after the tools and the system prompt, and a mark is the two combined. So the one pass
+    also gives hashes of the messages alone, by which a conversation is recognised after its system prompt changes.
+    """
+
+    __slots__ = (
+        "_digest", "_seed", "cache_ttl", "ends", "hashes", "head", "head_hash", "messages", "opening", "preamble",
+        "size", "sizes", "tools",
+    )  # fmt: skip
 
     def __init__(self, seed: int) -> None:
-        self._digest = seed
+        self._digest = self._seed = seed
         self.size = 0
         self.hashes: list[int] = []
         self.sizes: list[int] = []
         self.ends: list[int] = []  # the depths (1 is the first mark) at which a message ends
         self.head = 0  # the depth at which tools and system prompt end
         self.opening = 0  # the hash through the first message after them, which later turns keep
+        self.tools = self.head_hash = 0  # the hash of the tools, and of them with the system prompt
+        self.messages: list[int] = []  # at the end of each later message, the hash of those messages alone
+        self.preamble = 0  # how many of the ends belong to fields other than the request's array of messages
         self.cache_ttl = 0.0  # the longest lifetime that a cache marker asks for
 
     def add_tools(self, tools: Any) -> None:
         if type(tools) is list and tools:
             self._text(orjson.dumps([self._unmarked(tool) for tool in tools]))
             self._end(b"tools", head=True)
+            self.tools = self.head_hash
 
     def add_message(self, message: Any) -> None:
         if type(message) is not dict:
@@ -109,21 +120,23 @@ class Chain:
         digest, size, whole = self._digest, self.size, len(data) - len(data) % BLOCK_BYTES
         for start in range(0, whole, BLOCK_BYTES):
             digest = _hash(data[start : start + BLOCK_BYTES], digest)
-            self.hashes.append(digest)
+            self.hashes.append(digest ^ self.head_hash)
             self.sizes.append(size + start + BLOCK_BYTES)
         self._digest = _hash(data[whole:], digest) if whole < len(data) else digest
         self.size = size + len(data)
 
     def _end(self, role: bytes, *, head: bool) -> None:
         self._digest = _hash(role, self._digest)
-        self.hashes.append(self._digest)
+        self.hashes.append(mark := self._digest ^ self.head_hash)
         self.sizes.append(self.size)
         self.ends.append(len(self.hashes))
-        if not self.opening:
-            if head:
-                self.head = len(self.hashes)
-            else:
-                self.opening = self._digest
+        if head and not self.opening:
+            self.head = len(self.hashes)
+            # Hashed again, or two equal parts would cancel out.
+            self.head_hash, self._digest = _hash(b"head", mark), self._seed
+        else:
+            self.opening = self.opening or mark
+            self.messages.append(self._digest)
 
 
 def _without_billing_line(text: str) -> str:

@@ -8,6 +8,7 @@ import typer
 from gateway import __version__
 from gateway.cli import admin
 from gateway.cli.check import check
+from gateway.cli.doctor import doctor
 from gateway.cli.serve import demo, serve
 from gateway.errors import StartupError
 
@@ -15,6 +16,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(serve)
 app.command()(demo)
 app.command()(check)
+app.command()(doctor)
 app.add_typer(admin.app, name="admin")
 
 

@@ -1,6 +1,7 @@
 """From a ranking to a booking."""
 
 import random
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.scheduling.contracts import Candidate, Request
@@ -14,6 +15,7 @@ class Booking(NamedTuple):
     candidate: Candidate
     offer: Offer
     suspect: bool  # it has failed lately
+    cooling: Sequence[Candidate] = ()  # better candidates, passed over for a cooldown
 
 
 async def book(fleet: Fleet, request: Request, ranking: list[Candidate]) -> Booking | Refused:

@@ -19,6 +19,7 @@ from gateway.proxy.steering import exchange_for
 from gateway.state import periods
 from gateway.state.contract import Charge, Hold, Refused, UsageKey
 from gateway.telemetry.outcome import Failover, Outcome
+from gateway.telemetry.traces import context_of
 from gateway.tenancy import limits
 from gateway.tenancy.charges import counters_for
 from providers.failures import Kind
@@ -99,12 +100,17 @@ class Job:
         exchange = exchange_for(self._placement, route)
         outcome.endpoint, outcome.affinity = route.endpoint.id, candidate.known_by
         outcome.attempts += 1
+        outcome.sent.append((outcome.endpoint, perf_counter() - outcome.started))
         headers["x-warmgate-endpoint"] = route.endpoint.header
         headers["x-warmgate-attempts"] = str(outcome.attempts)
         headers["x-warmgate-affinity"] = candidate.known_by
         headers.pop("x-warmgate-dropped", None)
         if exchange.dropped:
             headers["x-warmgate-dropped"] = ", ".join(quote(name, safe="[]") for name in exchange.dropped)
+        if outcome.trace:
+            exchange.headers |= outcome.trace.attempt(outcome, route, self._request.asked)
+        elif "traceparent" in self._request.call.headers:
+            exchange.headers |= context_of(self._request.call.headers)
         if not exchange.streamed:
             self._placement.guess_prefill()
         return Attempt(self._request.call, exchange, route, self._downstream, self)

@@ -66,6 +66,8 @@ class Placement:
         self.match: Match | None = None  # the index's answer, if it was asked
         self.ranking: list[Candidate] = []
         self.untried: list[Candidate] = []
+        self.tried: list[Candidate] = []
+        self.cooling: list[Candidate] = []  # passed over for a cooldown
         self.booking: Booking | None = None
         self._services, self._tenant = services, caller.tenant.id
         self._fleet, self._tenants = services.state.fleet, services.state.tenants
@@ -129,6 +131,8 @@ class Placement:
             return booking
         self._set_booking(booking)
         self.untried.remove(booking.candidate)
+        self.tried.append(booking.candidate)
+        self.cooling += booking.cooling
         if self.match is not None and not self._recorded:
             self._record(booking.candidate.route)
         self._stop_leading()
@@ -146,7 +150,7 @@ class Placement:
     def served(self, reply_headers: Mapping[str, str]) -> None:
         """The booked endpoint has begun to answer."""
         assert self.booking
-        candidate, offer, suspect = self.booking
+        candidate, offer, suspect, _ = self.booking
         # A failover is recorded only now: had it failed too, the first endpoint would still be the best guess.
         if self._recorded and self._recorded is not candidate.route:
             self._moved = self._record(candidate.route)

@@ -35,6 +35,8 @@ class Metrics:
             "affinity", "Served requests, by the key that their endpoint matched.", "model", "kind"
         )
         self._failovers = counter("failovers", "Attempts that an upstream failed.", "endpoint", "reason")
+        self._cache = counter("cache_results", "Diagnosed requests: hit, or the miss's reason.", "model", "result")
+        self._lost = counter("cache_lost_tokens", "Tokens that could have been cached and were not.", "model", "result")
         self._ttft = histogram(
             "ttft_seconds", "From arrival to first output, for streams.", _WAITS, "model", "endpoint"
         )
@@ -48,6 +50,10 @@ class Metrics:
 
     def redis_call(self, name: str, seconds: float) -> None:
         self._redis(name).observe(seconds)
+
+    def cache_result(self, model: str, result: str, requests: int, lost_tokens: int) -> None:
+        self._cache(model, result).inc(requests)
+        self._lost(model, result).inc(lost_tokens)
 
     def request(self, outcome: Outcome, seconds: float) -> None:
         model, endpoint = outcome.model, outcome.endpoint

@@ -1,9 +1,12 @@
 """What became of one request, for the log and the metrics."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from providers.usage import Usage
+
+if TYPE_CHECKING:
+    from gateway.telemetry.otel import Trace
 
 ABANDONED = 499  # as nginx has it: the client left
 
@@ -27,6 +30,7 @@ class Outcome:
     upstream_id: str = ""
     affinity: str = "none"
     attempts: int = 0
+    sent: list[tuple[str, float]] = field(default_factory=list)  # each attempt's endpoint, and seconds from `started`
     failures: list[Failover] = field(default_factory=list)
     status: int = ABANDONED  # what the client was told, or would have been had its stream not begun
     code: str = ""
@@ -35,3 +39,4 @@ class Outcome:
     estimated: bool = False
     cost: int = 0  # nano-dollars, as is `saved`
     saved: int = 0
+    trace: "Trace | None" = None

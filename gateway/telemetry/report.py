@@ -2,22 +2,28 @@
 
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gateway.telemetry.logs import LogWriter
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.outcome import Outcome
 
+if TYPE_CHECKING:
+    from gateway.telemetry.otel import Tracer
+
 
 class Reporter:
     def __init__(self, metrics: Metrics, logs: LogWriter) -> None:
         self._metrics, self._logs = metrics, logs
+        self.tracer: Tracer | None = None
         self.listeners: list[Callable[[Outcome], None]] = []
 
     def report(self, outcome: Outcome) -> None:
         seconds = perf_counter() - outcome.started
         self._metrics.request(outcome, seconds)
         self._logs.request(_fields(outcome, seconds))
+        if outcome.trace:
+            outcome.trace.end(outcome)
         for listener in self.listeners:
             listener(outcome)
 

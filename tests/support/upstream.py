@@ -144,6 +144,9 @@ class Upstream:
     def last(self):
         return self.requests[-1]
 
+    def empty_cache(self):
+        self._cache.clear()
+
     def start(self):
         async def listen():
             app = web.Application(client_max_size=1 << 28)

@@ -1,0 +1,43 @@
+"""`warmgate doctor`."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from gateway.cli.admin import Json, Url
+
+
+def doctor(
+    tenant: Annotated[str | None, Option(help="Only this tenant.")] = None,
+    model: Annotated[str | None, Option(help="Only this model.")] = None,
+    days: Annotated[int, Option(min=1, help="How many days, in UTC, ending today; at most 7.")] = 1,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Ask a running gateway why requests missed their cache, what that cost, and what to change."""
+    from gateway.cli.admin_client import Client
+
+    client = Client(url, as_json)
+    report = client.ask("GET", "/doctor", tenant=tenant, model=model, days=days)
+    if not report["data"]:
+        client.say("No requests have been served in that time.")
+        return
+    client.table([_row(row) for row in report["data"]])
+    for one in report["advice"]:
+        client.say(f"\n{one['tenant']}, {one['model']}: {one['finding']}\n  {one['remedy']}")
+    if not report["advice"]:
+        client.say("\nNothing calls for a change.")
+
+
+def _row(row: dict[str, Any]) -> dict[str, Any]:
+    misses = sorted(((sums["requests"], reason) for reason, sums in row["reasons"].items()), reverse=True)
+    return {
+        "tenant": row["tenant"],
+        "model": row["model"],
+        "requests": f"{row['requests']:,}",
+        "cached": f"{row['cached_tokens'] / max(1, row['input_tokens']):.0%}",
+        "saved_usd": f"{row['saved_usd']:,.2f}",
+        "lost_usd": f"{row['lost_usd']:,.2f}",
+        "lost_tokens": f"{row['lost_tokens']:,}",
+        "misses": [f"{count:,} {reason}" for count, reason in misses if count] or None,
+    }

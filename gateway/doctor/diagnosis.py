@@ -1,0 +1,142 @@
+"""One reason for each miss.
+
+Every turn has new tokens, so the share of a prompt that was cached says little. A request misses when it reads
+clearly less than earlier requests left for it. With nothing left for it, it misses if most of it was uncached.
+"""
+
+from collections.abc import Container
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from gateway.affinity.keys import Keys
+from gateway.doctor.turns import Part, Turn, relate
+
+Reason = Literal[
+    "first_seen",
+    "prefix_changed",
+    "expired",
+    "evicted",
+    "moved_for_load",
+    "moved_by_failure",
+    "below_minimum",
+    "unknown",
+]
+REASONS: tuple[Reason, ...] = get_args(Reason)
+
+# Caches keep whole blocks, of up to 128 tokens, and a chat template's last few tokens differ on the next turn.
+SLACK_TOKENS = 160
+_COUNTED_SLACK, _ESTIMATED_SLACK = 0.02, 0.25  # as shares, of a length that the upstream counted or that we guessed
+
+# The shortest prompt that a provider type caches. For any other it is about one block.
+_MINIMUM = {"openai": 1024, "azure": 1024, "anthropic": 512, "bedrock": 512, "openrouter": 1024, "gemini": 2048}
+_ONE_BLOCK = 64
+# These cache only what a request marks, report every write, and have a minimum that depends on the model.
+REPORTS_WRITES = ("anthropic", "bedrock")
+_HIGHEST_MINIMUM = 4096
+
+
+class Visit(Struct, gc=False):
+    """A served request, as the doctor sees it."""
+
+    keys: Keys
+    turn: Turn
+    cached: int | None
+    provider_type: str
+    failing: Container[int] = ()  # caches that failed it, or were cooling
+    offered: Container[int] | None = None  # the caches in service for it; None if it was pinned
+    indexed_tokens: int = 0  # an estimate of the longest prefix that the index knew
+    indexed_cache: int = 0  # where; the one that served it, if that is among the best
+    partial: bool = False  # the upstream holds the earlier turns, so we see only part of the prompt
+
+
+class Diagnosis(Struct, array_like=True, gc=False):
+    reason: Reason | None  # None for a hit
+    reusable: int = 0  # tokens that earlier requests left for this one
+    lost: int = 0  # how many of them it did not get
+    part: Part | None = None
+    message: int | None = None
+    exact: bool = True
+    previous: tuple[str, str, float] | None = None  # the previous turn's request and endpoint, and the seconds since
+
+
+def diagnose(visit: Visit, earlier: Turn | None) -> Diagnosis:
+    turn, cached = visit.turn, visit.cached
+    if earlier and earlier.ready_at > turn.at and earlier.count >= turn.count:
+        earlier = None  # they ran side by side, so neither could read what the other left
+    relation = relate(visit.keys, earlier) if earlier else None
+    scale = turn.tokens / max(1, turn.estimate)
+    reusable, slack, previous = 0, 0.0, None
+    if earlier and relation:
+        previous = (earlier.request, earlier.endpoint, max(0.0, turn.at - earlier.at))
+        # A count is better than an estimate, unless another tokenizer made it.
+        counted = relation.whole and abs(earlier.tokens / max(1, earlier.estimate) - scale) <= _ESTIMATED_SLACK * scale
+        reusable = min(turn.tokens, earlier.tokens if counted else round(relation.tokens * scale))
+        slack = reusable * (_COUNTED_SLACK if counted else _ESTIMATED_SLACK)
+    if cached is None:
+        return Diagnosis("unknown", reusable, previous=previous)
+
+    minimum = _MINIMUM.get(visit.provider_type, _ONE_BLOCK)
+    if not cached and turn.tokens < (minimum if turn.stored else _HIGHEST_MINIMUM):
+        return Diagnosis("below_minimum", previous=previous)
+    if not turn.stored or (visit.partial and cached < turn.tokens / 2):
+        return Diagnosis("unknown", previous=previous)
+
+    if earlier and relation and _falls_short(cached, reusable, slack):
+        if reusable < minimum or not earlier.stored:
+            reason: Reason = "below_minimum" if reusable < _HIGHEST_MINIMUM else "first_seen"
+            return Diagnosis(reason if relation.whole else "first_seen", previous=previous)
+        found = Diagnosis("expired", reusable, reusable - cached, previous=previous)
+        if turn.at - earlier.at > earlier.ttl:
+            return found
+        if relation.change:
+            found.reason = "prefix_changed"
+            found.part, found.message, found.exact = relation.change
+        else:
+            found.reason = _why_not_in(earlier.cache, visit, earlier.displaced)
+        return found
+    if relation and relation.whole and cached:
+        return Diagnosis(None, reusable, previous=previous)
+
+    # A new conversation, or a new question: it may still share an opening with other requests.
+    indexed = 0 if visit.partial else min(turn.tokens, round(visit.indexed_tokens * scale))
+    if indexed >= minimum and _falls_short(cached, indexed, indexed * _ESTIMATED_SLACK):
+        return Diagnosis(_why_not_in(visit.indexed_cache, visit, False), indexed, indexed - cached, previous=previous)
+    return Diagnosis(None if cached >= turn.tokens / 2 else "first_seen", max(reusable, indexed), previous=previous)
+
+
+def _falls_short(cached: int, reusable: int, slack: float) -> bool:
+    return reusable - cached > min(SLACK_TOKENS + slack, reusable * 0.75)
+
+
+def _why_not_in(cache: int, visit: Visit, displaced: bool) -> Reason:
+    if cache == visit.turn.cache:
+        return "evicted"
+    is_gone = visit.offered is not None and cache not in visit.offered
+    # A conversation that returns to its usual endpoint after a failover is still paying for that failure.
+    return "moved_by_failure" if is_gone or displaced or cache in visit.failing else "moved_for_load"
+
+
+def explain(found: Diagnosis) -> str:
+    _, endpoint, idle = found.previous or ("", "another endpoint", 0.0)
+    match found.reason:
+        case None:
+            return "It read what earlier requests had left in the cache."
+        case "first_seen":
+            return "Most of this prompt had not been sent before."
+        case "prefix_changed":
+            where = {"tools": "The tools", "system": "The system prompt"}.get(found.part or "")
+            where = where or f"Message {found.message}{'' if found.exact else ', or a later one,'}"
+            return f"{where} changed since the previous turn, so nothing after that point could be reused."
+        case "expired":
+            return f"The previous turn was {idle:,.0f} s earlier, which is longer than the cache keeps a prompt."
+        case "evicted":
+            return "It went where its prefix was last sent, in time, but the upstream no longer had it."
+        case "moved_for_load":
+            return f"Its prefix was on {endpoint}, but load, a limit, a pin or the model's mode sent it elsewhere."
+        case "moved_by_failure":
+            return f"Its prefix was on {endpoint}, but a failure, a cooldown or a drain sent it elsewhere."
+        case "below_minimum":
+            return "The prompt, or the part that it repeats, is shorter than the upstream will cache."
+        case "unknown":
+            return "The upstream's reply does not show what its cache held."

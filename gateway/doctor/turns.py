@@ -1,0 +1,120 @@
+"""A request's fingerprint, and how it relates to the one before it in its conversation."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from gateway.affinity.keys import Keys
+from gateway.affinity.prefix import Chain
+from providers.usage import BYTES_PER_TOKEN
+
+FIRST_MESSAGES, LAST_MESSAGES = 16, 32  # of a longer conversation, only these messages' hashes are kept
+
+Part = Literal["tools", "system", "message"]
+
+
+class Turn(Struct, array_like=True, gc=False):
+    """What is remembered of a conversation's last request. Its hashes are scoped by tenant, model and format."""
+
+    request: str
+    at: float
+    ready_at: float  # when its prompt had been read, and so could be found in the cache
+    endpoint: str
+    cache: int
+    ttl: float
+    tokens: int  # the prompt's length, as the upstream counted it
+    estimate: int  # and as we did
+    tools: int
+    head: int  # tools and system prompt together
+    count: int  # of the messages after them
+    messages: list[int]  # running hashes of those messages alone
+    stored: bool = True  # False: the upstream said that it cached none of it
+    displaced: bool = False  # a failure sent it to this endpoint
+
+    def message(self, index: int) -> int | None:
+        if index < FIRST_MESSAGES or self.count == len(self.messages):
+            return self.messages[index]
+        return self.messages[index - self.count] if index >= self.count - LAST_MESSAGES else None
+
+
+class Change(NamedTuple):
+    part: Part
+    message: int | None = None  # an index into the request's own array
+    exact: bool = True  # otherwise it is that message or a later one
+
+
+class Relation(NamedTuple):
+    tokens: int  # an estimate of what the earlier request left for this one, had nothing changed
+    whole: bool  # that is all of the earlier request
+    change: Change | None = None
+
+
+def kept_messages(chain: Chain) -> list[int]:
+    messages = chain.messages
+    if len(messages) <= FIRST_MESSAGES + LAST_MESSAGES:
+        return messages
+    return messages[:FIRST_MESSAGES] + messages[-LAST_MESSAGES:]
+
+
+def is_named(keys: Keys) -> bool:
+    """Many apps send one `prompt_cache_key` for all their users, so it names no conversation."""
+    return keys.tag_kind is not None and keys.tag_kind != "hint"
+
+
+def names(keys: Keys) -> tuple[list[int], list[int]]:
+    """Where to look for the previous turn, the surest first; and where to leave this one.
+
+    No name depends on the tools or the system prompt, so a conversation is found when those change.
+    """
+    messages = keys.chain.messages
+    if not messages:
+        return [], []
+    if is_named(keys):
+        # A session's side requests (a title, a summary) have openings of their own, and must not displace it.
+        # The tag alone finds a conversation whose opening was cut off.
+        both = [keys.tag ^ messages[0], keys.tag]
+        return both, both
+    # Many conversations open with the same words. From the first reply on, each has a name of its own.
+    return messages[1::-1], messages[:2][-1:]
+
+
+def relate(keys: Keys, earlier: Turn) -> Relation | None:
+    """None if `earlier` seems to be from another conversation."""
+    chain, named = keys.chain, is_named(keys)
+    count = len(chain.messages)
+    same, exact = _same_messages(chain.messages, earlier)
+    extends = same == earlier.count
+    # A replaced last message is a new question or a retry: nothing that could have been reused is gone.
+    rewritten = not extends and (
+        (count > earlier.count and (same >= 2 or (named and earlier.count > 1) or (named and count > 2)))
+        or (same < min(count, earlier.count) - 1 and (named or same >= 2) and (same > 0 or count >= earlier.count))
+    )
+    if not (same or rewritten or named):
+        return None
+    if extends or rewritten:
+        tokens = min(earlier.estimate, keys.tokens)
+    else:
+        depth = chain.ends[len(chain.ends) - count + same - 1] if same else chain.head
+        tokens = min(earlier.estimate, chain.sizes[depth - 1] // BYTES_PER_TOKEN if depth else 0)
+    change = None
+    if chain.tools != earlier.tools:
+        change = Change("tools")
+    elif chain.head_hash != earlier.head:
+        change = Change("system")
+    elif rewritten:
+        change = Change("message", len(chain.ends) - count - chain.preamble + same, exact)
+    return Relation(tokens, tokens == earlier.estimate, change) if tokens else None
+
+
+def _same_messages(messages: list[int], earlier: Turn) -> tuple[int, bool]:
+    """How many messages are known to be unchanged, and whether the next is known to differ."""
+    if len(messages) >= earlier.count and messages[earlier.count - 1] == earlier.messages[-1]:
+        return earlier.count, True
+    shared = min(len(messages), earlier.count)
+    later = range(max(FIRST_MESSAGES, earlier.count - LAST_MESSAGES), shared)
+    same = 0
+    for index in (*range(min(shared, FIRST_MESSAGES)), *later):
+        if messages[index] != earlier.message(index):
+            return same, same == index
+        same = index + 1
+    return same, same == shared
