@@ -154,8 +154,13 @@ def _caller(tenant: Tenant, key: schema.TenantKey) -> Caller:
     )
 
 
+def _budget(spec: schema.Budget) -> Budget:
+    carried = (nano(spec.carried.usd), spec.carried.day.isoformat()) if spec.carried else None
+    return Budget(spec.period, nano(spec.usd), spec.enforce, carried)
+
+
 def meter_of(name: str, owner: schema.Tenant | schema.TenantKey) -> Meter:
-    budgets = tuple(Budget(budget.period, nano(budget.usd), budget.enforce) for budget in owner.budget)
+    budgets = tuple(map(_budget, owner.budget))
     if not (limits := owner.limits):
         return Meter(name, budgets=budgets)
     return Meter(name, limits.rpm or 0, limits.tpm or 0, limits.concurrency or 0, budgets)

@@ -29,9 +29,17 @@ class Source:
 
 
 def load_file(path: Path, variables: Mapping[str, str]) -> Source:
+    try:
+        raw = _read(path, ())
+    except CatalogError as error:
+        raise CatalogError(error.problems, str(path)) from None
+    return parse_file(raw, path, variables)
+
+
+def parse_file(raw: bytes, path: Path, variables: Mapping[str, str]) -> Source:
     document = None
     try:
-        document = Document(_read(path, ()), variables)
+        document = Document(raw, variables)
         if document.data is None:
             raise CatalogError([Problem((), "is empty; it should have providers and models")])
         data = document.data

@@ -94,13 +94,13 @@ def read_price_list(raw: bytes) -> dict[str, Price]:
     for name, entry in document.items():
         if isinstance(entry, dict) and name != "sample_spec":
             try:
-                prices[name] = compile_price(validate(schema.Price, _from_litellm(entry)))
+                prices[name] = compile_price(validate(schema.Price, price_from_litellm(entry)))
             except (CatalogError, ArithmeticError):
                 continue
     return prices
 
 
-def _from_litellm(entry: dict[str, Any]) -> dict[str, Any]:
+def price_from_litellm(entry: dict[str, Any]) -> dict[str, Any]:
     tiers: dict[int, dict[str, Decimal]] = {0: {}}
     for field, value in entry.items():
         if value is not None and (found := _LITELLM_FIELD.fullmatch(field)):

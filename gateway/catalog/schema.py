@@ -1,6 +1,7 @@
 """The catalog as it is written, in a file or through the admin API."""
 
 import hashlib
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -189,10 +190,18 @@ class Model(Spec):
     price: Price | None = None
 
 
+class Carried(Spec):
+    """Spend from before the gateway. It counts until the period that `day` is in ends."""
+
+    usd: v.Usd
+    day: date
+
+
 class Budget(Spec):
     usd: v.Usd
     period: Annotated[Period, v.one_of("day", "week", "month", "total")] = "month"
     enforce: v.Flag = True
+    carried: Carried | None = None
 
 
 class TenantKey(Spec):

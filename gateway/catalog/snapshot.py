@@ -88,6 +88,7 @@ class Budget:
     period: schema.Period
     limit: int  # nano-dollars
     enforce: bool
+    carried: tuple[int, str] | None = None  # spent elsewhere, and on which day
 
 
 @dataclass(frozen=True, slots=True)

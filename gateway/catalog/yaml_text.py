@@ -23,7 +23,8 @@ _CURLY_QUOTES = "\u201c\u201d\u2018\u2019\u201e"
 
 
 class Document:
-    def __init__(self, raw: bytes, variables: Mapping[str, str]) -> None:
+    def __init__(self, raw: bytes, variables: Mapping[str, str] | None) -> None:
+        """With no `variables`, text is left as it is written."""
         self._variables = variables
         self._lines: dict[Location, int] = {}
         self._problems: list[Problem] = []
@@ -54,10 +55,8 @@ class Document:
             return None
         if not quoted and text[0] in _CURLY_QUOTES:
             self._problems.append(Problem(location, "is in curly quotes; use straight ones", line))
-        if _MISSPELT_VARIABLE.fullmatch(text) or "${" in _VARIABLE.sub("", text):  # as a key, it would be easy to guess
-            message = "looks like a variable; write it as ${NAME}, or $${ for a literal ${"
-            self._problems.append(Problem(location, message, line))
-        text = _VARIABLE.sub(lambda found: self._fill(found, location, line), text)
+        if self._variables is not None:
+            text = self._expand(text, self._variables, location, line)
         return text if quoted else _typed(text)
 
     def _mapping(self, node: yaml.MappingNode, location: Location) -> dict[str, Any]:
@@ -80,15 +79,21 @@ class Document:
                 own[key.value] = self._build(value, (*location, key.value))
         return merged | own
 
-    def _fill(self, found: re.Match[str], location: Location, line: int) -> str:
-        name, default = found.groups()
-        if name is None:
-            return "${"
-        value = self._variables.get(name) or default
-        if value is None:
-            state = "empty" if name in self._variables else "not set"
-            self._problems.append(Problem(location, f"the variable {name} is {state}", line))
-        return value or ""
+    def _expand(self, text: str, variables: Mapping[str, str], location: Location, line: int) -> str:
+        def fill(found: re.Match[str]) -> str:
+            name, default = found.groups()
+            if name is None:
+                return "${"
+            value = variables.get(name) or default
+            if value is None:
+                state = "empty" if name in variables else "not set"
+                self._problems.append(Problem(location, f"the variable {name} is {state}", line))
+            return value or ""
+
+        if _MISSPELT_VARIABLE.fullmatch(text) or "${" in _VARIABLE.sub("", text):  # as a key, it would be easy to guess
+            message = "looks like a variable; write it as ${NAME}, or $${ for a literal ${"
+            self._problems.append(Problem(location, message, line))
+        return _VARIABLE.sub(fill, text)
 
 
 def _typed(text: str) -> Any:

@@ -9,6 +9,7 @@ from gateway import __version__
 from gateway.cli import admin
 from gateway.cli.check import check
 from gateway.cli.doctor import doctor
+from gateway.cli.import_litellm import import_litellm
 from gateway.cli.serve import demo, serve
 from gateway.errors import StartupError
 
@@ -17,6 +18,7 @@ app.command()(serve)
 app.command()(demo)
 app.command()(check)
 app.command()(doctor)
+app.command()(import_litellm)
 app.add_typer(admin.app, name="admin")
 
 

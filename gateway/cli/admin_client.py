@@ -148,7 +148,7 @@ def read_object(path: Path) -> dict[str, Any]:
         data = json.loads(raw)
     except (ValueError, RecursionError):
         try:
-            data = _plain(Document(raw.replace(b"${", b"$${"), {}).data)
+            data = _plain(Document(raw, None).data)
         except CatalogError as error:
             raise CatalogError(error.problems, str(path)) from None
     if not isinstance(data, dict):

@@ -12,7 +12,9 @@ from gateway.catalog.compiler import meter_of
 from gateway.catalog.live import LiveCatalog
 from gateway.catalog.snapshot import TENANT_METER, Budget, Meter, Snapshot, Tenant
 from gateway.control.usage import exact
+from gateway.state import periods
 from gateway.state.contract import Balance, Tenants, Unavailable
+from gateway.tenancy.limits import carried
 
 READS_PER_SCRAPE = 500
 _SCRAPE_SECONDS = 1.0
@@ -24,8 +26,12 @@ def _meters(tenant: Tenant) -> Iterator[Meter]:
     yield from (meter_of(key.id, key) for key in tenant.spec.keys if key.budget)
 
 
+def _spent(budget: Budget, balance: Balance) -> int:
+    return balance.spent[budget.period] + carried(budget, periods.today())
+
+
 def _share(budget: Budget, balance: Balance) -> float:
-    return balance.spent[budget.period] / budget.limit if budget.limit else 1.0
+    return _spent(budget, balance) / budget.limit if budget.limit else 1.0
 
 
 async def budgets_of(tenant: Tenant, tenants: Tenants) -> list[dict[str, Any]]:
@@ -37,9 +43,9 @@ async def budgets_of(tenant: Tenant, tenants: Tenants) -> list[dict[str, Any]]:
             "period": budget.period,
             "enforce": budget.enforce,
             "limit_usd": exact(budget.limit),
-            "spent_usd": exact(balance.spent[budget.period]),
+            "spent_usd": exact(_spent(budget, balance)),
             "held_usd": exact(balance.held),
-            "remaining_usd": exact(max(0, budget.limit - balance.spent[budget.period] - balance.held)),
+            "remaining_usd": exact(max(0, budget.limit - _spent(budget, balance) - balance.held)),
             "used": _share(budget, balance),
         }
         for meter, balance in zip(meters, balances, strict=True)

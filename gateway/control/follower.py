@@ -49,13 +49,15 @@ class Follower:
         self.health: Health = "away" if store else "in_process"
         self.from_copy = False
         self.lock = asyncio.Lock()  # held from reading `merged` until its successor is adopted
+        # Only stored tenants close a gateway for good. The file's close it until it is started without them.
+        self.had_stored_tenants = False
         self._copy = copy
         self._saved = Version(), False
 
     async def start(self) -> None:
         if self._copy and (saved := self._copy.load()):
             self.from_copy, self._saved = True, (saved.version, saved.had_tenants)
-            self.live.had_tenants |= saved.had_tenants
+            self._note_tenants(saved.had_tenants)
             self.adopt(await self.merge(saved.texts), saved.version)
         await self.refresh()
         if self.health == "away" and self._copy and self.from_copy:
@@ -71,7 +73,7 @@ class Follower:
             await asyncio.sleep(POLL_SECONDS)
 
     async def save(self) -> None:
-        if self._copy and (now := (self.version, self.live.had_tenants)) != self._saved and self.knows_store:
+        if self._copy and (now := (self.version, self.had_stored_tenants)) != self._saved and self.knows_store:
             await asyncio.to_thread(self._copy.save, Saved(*now, self.merged.texts))
             self._saved = now
 
@@ -89,15 +91,15 @@ class Follower:
     async def catch_up(self, store: CatalogStore) -> Poll:
         """The caller holds the lock."""
         try:
-            poll = await store.poll(self.version, self.live.had_tenants)
+            poll = await store.poll(self.version, self.had_stored_tenants)
             texts = self.merged.texts
             while poll.verdict == "replaced" and not poll.lost:
                 texts = await store.scan()
-                poll = await store.poll(poll.version, self.live.had_tenants)
+                poll = await store.poll(poll.version, self.had_stored_tenants)
         except Unavailable:
             self.health = "away"
             raise
-        self.live.had_tenants |= poll.had_tenants
+        self._note_tenants(poll.had_tenants)
         if poll.verdict in ("same", "changed") and poll.version != self.version:
             self.adopt(await self.merge(texts, poll.changes), poll.version)
         health: Health = "newer_format" if poll.verdict == "newer_format" else "lost" if poll.lost else "ok"
@@ -108,6 +110,10 @@ class Follower:
         self.health = health
         self.live.store_read |= health == "ok"
         return poll
+
+    def _note_tenants(self, stored: bool) -> None:
+        self.had_stored_tenants |= stored
+        self.live.had_tenants |= stored
 
     async def use_file(self, source: Source) -> bool:
         """Whether it differs from the one in use."""
@@ -131,6 +137,7 @@ class Follower:
         for fault in [fault for fault in merged.faults if fault.identity not in known][:_MAX_LOGGED_FAULTS]:
             log.error("The catalog has a fault: %s", fault)
         self.merged, self.version = merged, version
+        self._note_tenants(bool(merged.stored["tenants"]))
         self.live.replace(merged.snapshot)
 
 

@@ -124,7 +124,7 @@ class Writer:
         self, mode: Mode, expected: Version, changes: Changes, after: Merged, entry: dict[str, Any]
     ) -> Version | None:
         follower = self._follower
-        had_tenants = follower.live.had_tenants or bool(after.snapshot.tenants)
+        had_tenants = follower.had_stored_tenants or bool(after.stored["tenants"])
         try:
             version = await self._store().commit(mode, expected, follower.version, changes, had_tenants, entry)
         except Unavailable:

@@ -82,6 +82,7 @@ class Job:
     async def _admit(self) -> None:
         request, placement = self._request, self._placement
         if meters := request.caller.meters:
+            meters = limits.meters_on(request.caller, periods.today())
             cost = 0
             if request.caller.budgeted and request.call.generates:
                 prices = {placement.snapshot.price(route, request.asked) for route in placement.routes}

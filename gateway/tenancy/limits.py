@@ -1,12 +1,15 @@
 """What a request reserves of its limits and budgets, and what its caller is told of them. Pure."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from gateway.catalog.prices import NANO, Price
 from gateway.catalog.schema import Holds
-from gateway.catalog.snapshot import TENANT_METER, Meter
+from gateway.catalog.snapshot import TENANT_METER, Budget, Caller, Meter
 from gateway.errors import GatewayError
+from gateway.state import periods
 from gateway.state.contract import Denial, Hold, Reading
 from providers.exchange import Call
 from providers.usage import Usage
@@ -36,6 +39,22 @@ def worst_cost(prices: Iterable[Price], input_tokens: int, output_tokens: int) -
     return max((price.cost(usage) for price in prices), default=0)
 
 
+def carried(budget: Budget, day: str) -> int:
+    """What was spent elsewhere in the period that `day` is in."""
+    if budget.carried and periods.labels(budget.carried[1])[budget.period] == periods.labels(day)[budget.period]:
+        return budget.carried[0]
+    return 0
+
+
+@lru_cache(maxsize=16384)
+def meters_on(caller: Caller, day: str) -> tuple[Meter, ...]:
+    """The caller's meters, with carried spend taken off their budgets."""
+    return tuple(
+        replace(meter, budgets=tuple(replace(b, limit=max(0, b.limit - carried(b, day))) for b in meter.budgets))
+        for meter in caller.meters
+    )
+
+
 def check_fits(hold: Hold) -> None:
     for meter in hold.meters:
         if 0 < meter.tpm < hold.tokens:
@@ -53,7 +72,8 @@ def refusal(hold: Hold, denial: Denial) -> GatewayError:
     if denial.reason in ("budget", "held"):
         budget = meter.budgets[denial.budget]
         period = "in total" if budget.period == "total" else f"a {budget.period}"
-        name = f"The budget of {owner} ({_dollars(budget.limit)} {period})"
+        rest = ", after what was carried over" if carried(budget, periods.today()) else ""
+        name = f"The budget of {owner} ({_dollars(budget.limit)} {period}{rest})"
         if denial.reason == "budget":
             message = f"{name} cannot cover this request, estimated at {_dollars(hold.cost)}."
             return GatewayError("insufficient_quota", message, retryable=False)

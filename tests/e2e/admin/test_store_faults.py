@@ -132,12 +132,17 @@ async def test_a_missing_or_wrong_secret_key_is_reported_and_loses_nothing(gatew
         await until_status(right, 200, key)
 
 
-async def test_a_gateway_that_has_had_a_tenant_never_opens(gateways, upstreams):
+async def test_a_stored_tenant_closes_a_gateway_for_good_and_a_files_does_not(gateways, upstreams):
     upstream = upstreams("vllm")
     first = gateways(file_with(upstream, tenants=[{"name": "acme"}]))
     first.stop()
-    second = gateways(file_with(upstream), env={"WARMGATE_REDIS_PREFIX": first.env["WARMGATE_REDIS_PREFIX"]})
-    assert (await chat(second)).code == (401, "invalid_api_key")
+    env = {"WARMGATE_REDIS_PREFIX": first.env["WARMGATE_REDIS_PREFIX"]}
+    second = gateways(file_with(upstream), env=env)
+    assert (await chat(second)).status == 200
+    await done(second, "PUT", "/tenants/stored", {})
+    await done(second, "DELETE", "/tenants/stored")
+    second.stop()
+    assert (await chat(gateways(file_with(upstream), env=env))).code == (401, "invalid_api_key")
 
 
 async def test_the_in_process_state_reads_but_refuses_writes(gateways, upstreams):

@@ -1,0 +1,1 @@
+"""Turns another gateway's configuration into a catalog. Pure."""

@@ -1,0 +1,116 @@
+import hashlib
+import json
+import subprocess
+import sys
+
+import pytest
+
+from gateway.catalog.loading import load_file
+from tests.support.processes import clean_env
+from tests.support.upstream import MODEL
+
+CONFIG = """\
+model_list:
+  - model_name: chat
+    litellm_params: {model: openai/%(model)s, api_base: "%(url)s", api_key: os.environ/POOL_KEY, temperature: 0.2,
+                     input_cost_per_token: 0, output_cost_per_token: 0.0003, tags: [free]}
+    model_info: {access_groups: [beta]}
+  - model_name: big
+    litellm_params: {model: azure/my-deployment, litellm_credential_name: east, api_version: 2024-10-21,
+                     rpm: 60, order: 1}
+    model_info: {base_model: azure/gpt-4o}
+  - model_name: big
+    litellm_params: {model: bedrock/converse/us.anthropic.claude-x, aws_region_name: us-east-1}
+  - model_name: claude-*
+    litellm_params: {model: anthropic/claude-*}
+  - model_name: openai/*
+    litellm_params: {model: openai/*}
+  - model_name: vertex
+    litellm_params: {model: vertex_ai/gemini-pro}
+credential_list:
+  - credential_name: east
+    credential_values: {api_base: "https://east.example", api_key: dummy-azure-secret}
+router_settings: {routing_strategy: least-busy, fallbacks: [{big: [chat]}], model_group_alias: {default: chat}}
+general_settings: {master_key: os.environ/MASTER, database_url: "postgres://user:dummy-db-secret@db"}
+"""
+VARIABLES = {"POOL_KEY": "sk-dummy-pool", "MASTER": "sk-dummy-master", "ANTHROPIC_API_KEY": "sk-dummy-anthropic"}
+
+
+def key(text, **fields):
+    return {"token": hashlib.sha256(text.encode()).hexdigest(), "models": [], "aliases": {}, "spend": 0.0} | fields
+
+
+TEAMS = [
+    {
+        "team_id": "t1",
+        "team_alias": "R/D",
+        "models": ["beta"],
+        "max_budget": 10.0,
+        "budget_duration": "30d",
+        "spend": 9.5,
+    },
+    {"team_id": "t2", "team_alias": "gone", "blocked": True},
+]
+KEYS = [
+    key("sk-team", team_id="t1", models=["all-team-models"], rpm_limit=100, allowed_routes=["/chat/completions"]),
+    key("sk-expired", team_id="t1", expires="2020-01-01T00:00:00.123"),
+    key("sk-blocked", team_id="t1", blocked=True),
+    key("sk-of-blocked-team", team_id="t2"),
+    key("sk-loner", user_id="u1", models=["chat"], max_budget=1, budget_duration="12h"),
+]
+
+
+@pytest.fixture
+def convert(tmp_path):
+    def convert(config, *flags):
+        for name, content in (
+            ("config.yaml", config),
+            ("teams", json.dumps(TEAMS)),
+            ("keys", json.dumps({"keys": KEYS})),
+        ):
+            (tmp_path / name).write_text(content)
+        command = [sys.executable, "-m", "gateway", "import-litellm", "config.yaml", *flags]
+        return subprocess.run(command, cwd=tmp_path, env=clean_env(tmp_path), capture_output=True, text=True)
+
+    return convert
+
+
+async def test_old_keys_work_with_their_models_budgets_and_spend(convert, tmp_path, upstreams, gateways):
+    upstream = upstreams(keys=["sk-dummy-pool"])
+    config = CONFIG % {"model": MODEL, "url": upstream.url}
+    config = config.replace("anthropic/claude-*}", f'anthropic/claude-*, api_base: "{upstream.url}"}}')
+    done = convert(config, "--teams", "teams", "--keys", "keys", "--output", "out.yaml")
+    assert done.returncode == 0, done.stderr
+    for lost in ("tags", "vertex_ai", "(openai/*)", "routing_strategy", "database_url", "allowed_routes", "$2 a day"):
+        assert lost in done.stderr
+    assert "secret" not in done.stderr
+    assert (tmp_path / "out.yaml").stat().st_mode & 0o077 == 0
+
+    catalog = load_file(tmp_path / "out.yaml", VARIABLES).catalog
+    azure = catalog.providers[1]
+    assert (azure.type, azure.priority, azure.endpoints[0].api_version) == ("azure", 1, "2024-10-21")
+    assert (azure.endpoints[0].model_map, azure.endpoints[0].limits.rpm) == ({"gpt-4o": "my-deployment"}, 60)
+    assert [(target.model, target.fallback_only) for target in catalog.models[1].targets] == [
+        *(("gpt-4o", False), ("us.anthropic.claude-x", False), (MODEL, True))
+    ]
+
+    gateway = gateways((tmp_path / "out.yaml").read_text(), env=VARIABLES)
+
+    async def status(key, model="default", max_tokens=1000):
+        body = {"model": model, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": max_tokens}
+        return (await gateway.post("/v1/chat/completions", body, key=key)).status
+
+    assert [await status(text) for text in ("sk-team", "sk-loner", "sk-dummy-master")] == [200] * 3
+    assert upstream.last.body["temperature"] == 0.2
+    assert [await status(text) for text in ("sk-expired", "sk-blocked", "sk-of-blocked-team")] == [401] * 3
+    assert await status("sk-team", "big") == 403
+    assert await status("sk-team", max_tokens=2000) == 429  # 60 cents, of the 50 that LiteLLM left
+    (budget,) = (await gateway.get("/v1/usage", key="sk-team")).json["budgets"]
+    assert (budget["limit_usd"], budget["spent_usd"]) == (10, 9.5015)
+
+
+def test_a_budget_with_no_prices_is_reported_and_what_is_not_a_config_is_refused(convert):
+    done = convert("model_list: [{model_name: chat, litellm_params: {model: gpt-4o}}]", "--keys", "keys")
+    assert (done.returncode, "has no price" in done.stderr, "${OPENAI_API_KEY}" in done.stdout) == (1, True, True)
+    done = convert("providers: []")
+    assert (done.returncode, done.stdout, "no model_list" in done.stderr) == (1, "", True)
