@@ -63,6 +63,7 @@ class Gateway:
     inference: Inference
     reporter: Reporter
     catalog: LiveCatalog
+    access: StoreAccess
 
 
 @contextlib.asynccontextmanager
@@ -125,7 +126,7 @@ async def build(settings: Settings, source: Source, logs: LogWriter, reload: asy
         add_routes(app, with_document(admin_routes), guard)
         app.add_routes(web.get(path, with_errors(usage.own)) for path in ("/v1/usage", "/usage"))
         app.router.add_route("*", "/{path:(?s:.*)}", inference.handle)
-        yield Gateway(app, metrics_app, health, inference, reporter, catalog)
+        yield Gateway(app, metrics_app, health, inference, reporter, catalog, access)
 
 
 async def _open_state(settings: Settings, metrics: Metrics, stack: contextlib.AsyncExitStack) -> State:

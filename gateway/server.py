@@ -58,13 +58,16 @@ class Running:
 
 
 @contextlib.asynccontextmanager
-async def serving(settings: Settings, source: Source, logs: LogWriter) -> AsyncIterator[Running]:
+async def serving(
+    settings: Settings, source: Source, logs: LogWriter, guest_key: str | None = None
+) -> AsyncIterator[Running]:
     running = Running()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, running.on_signal)
     reload = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload.set)
     async with build(settings, source, logs, reload) as gateway, contextlib.AsyncExitStack() as stack:
+        gateway.access.guest_key = guest_key
         connections = Connections(ClientLimits())
         stack.callback(asyncio.create_task(connections.keep_sweeping()).cancel)
         gateway.app.on_response_prepare.append(announce_close)

@@ -3,11 +3,13 @@
 import asyncio
 import random
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
 
 import aiohttp
 import orjson
 
-from gateway.demo.worker import MODEL
+from gateway.demo.cast import App
 
 _WORDS = ("cache", "route", "prompt", "token", "stream", "worker", "prefix", "tenant", "replica", "latency", "budget")
 
@@ -23,25 +25,33 @@ def _text(rng: random.Random, words: int) -> str:
     return " ".join(rng.choices(_WORDS, k=words))
 
 
-async def converse(http: aiohttp.ClientSession, url: str, seed: int, tally: Tally) -> None:
+async def converse(http: aiohttp.ClientSession, url: str, app: App, user: int, tally: Tally) -> None:
     """One simulated user, for ever."""
-    rng = random.Random(seed)
+    rng, instructions = random.Random(f"{app.name} {user}"), _text(random.Random(app.name), app.system_words)
     while True:
-        messages = [{"role": "system", "content": _text(random.Random(seed % 2), 400)}]
-        for _ in range(rng.randint(4, 12)):
-            await asyncio.sleep(rng.uniform(0.1, 1.5))
-            messages.append({"role": "user", "content": _text(rng, rng.randint(50, 500))})
-            body = {"model": MODEL, "messages": messages, "stream": True, "stream_options": {"include_usage": True}}
-            try:
-                async with http.post(f"{url}/v1/chat/completions", json=body) as reply:
-                    lines = (await reply.read()).splitlines()
-            except aiohttp.ClientError:
+        history: list[dict[str, str]] = []
+        session = {"session_id": f"{rng.getrandbits(64):x}"} if app.sends_session else {}
+        for _ in range(rng.randint(*app.turns)):
+            await asyncio.sleep(rng.uniform(0.1, 2.5))
+            stamp = f"The time is {datetime.now(UTC).isoformat()}. " if app.stamps_time else ""
+            history.append({"role": "user", "content": _text(rng, rng.randint(*app.message_words))})
+            messages = [{"role": "system", "content": stamp + instructions}, *history]
+            if not (answer := await _ask(http, url, app, {"messages": messages, **session}, tally)):
                 break
-            chunks = [orjson.loads(line[6:]) for line in lines if line.startswith(b"data: {")]
-            if not (chunks and (usage := chunks[-1].get("usage"))):
-                break
-            tally.requests += 1
-            tally.prompt_tokens += usage["prompt_tokens"]
-            tally.cached_tokens += usage["prompt_tokens_details"]["cached_tokens"]
-            answer = "".join(choice["delta"].get("content", "") for chunk in chunks for choice in chunk["choices"])
-            messages.append({"role": "assistant", "content": answer})
+            history.append({"role": "assistant", "content": answer})
+
+
+async def _ask(http: aiohttp.ClientSession, url: str, app: App, fields: dict[str, Any], tally: Tally) -> str | None:
+    body = fields | {"model": app.model, "stream": True, "stream_options": {"include_usage": True}}
+    try:
+        async with http.post(f"{url}/v1/chat/completions", json=body, headers={"x-api-key": app.key}) as reply:
+            lines = (await reply.read()).splitlines()
+    except (aiohttp.ClientError, TimeoutError):
+        return None
+    chunks = [orjson.loads(line[6:]) for line in lines if line.startswith(b"data: {")]
+    if not (chunks and (usage := chunks[-1].get("usage"))):
+        return None
+    tally.requests += 1
+    tally.prompt_tokens += usage["prompt_tokens"]
+    tally.cached_tokens += (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+    return "".join(choice["delta"].get("content") or "" for chunk in chunks for choice in chunk["choices"])

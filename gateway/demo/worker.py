@@ -14,7 +14,7 @@ from providers.usage import BYTES_PER_TOKEN
 MODEL = "demo"
 _BLOCK_CHARS = 128
 _CACHE_BLOCKS = 20_000
-_PREFILL_RATE = 8000  # tokens a second
+_PREFILL_RATE = 12_000  # tokens a second
 _WORD_SECONDS = 0.02
 
 
@@ -22,10 +22,15 @@ class SimulatedWorker:
     def __init__(self, name: str) -> None:
         self._name = name
         self._blocks: OrderedDict[int, None] = OrderedDict()
-        self._free_at = 0.0
+        self._free_at = self._down_until = 0.0
         self.app = web.Application(client_max_size=64 << 20)
         self.app.router.add_post("/v1/chat/completions", self._chat)
         self.app.router.add_get("/v1/models", self._models)
+
+    def crash(self, seconds: float) -> None:
+        """Refuse requests for a while, and come back with an empty cache."""
+        self._down_until = time.monotonic() + seconds
+        self._blocks.clear()
 
     async def _models(self, request: web.Request) -> web.Response:
         return web.json_response({"object": "list", "data": [{"id": MODEL, "object": "model"}]})
@@ -46,6 +51,8 @@ class SimulatedWorker:
         return tokens, cached
 
     async def _chat(self, request: web.Request) -> web.StreamResponse:
+        if time.monotonic() < self._down_until:
+            return web.json_response({"error": {"message": "This failure is simulated."}}, status=503)
         body = await request.json()
         tokens, cached = await self._prefill("".join(f"{m['role']}: {m.get('content')}\n" for m in body["messages"]))
         text = (
