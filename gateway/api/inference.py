@@ -39,6 +39,8 @@ class Inference:
     async def handle(self, request: web.Request) -> web.StreamResponse:
         outcome = Outcome(f"req_{random.getrandbits(96):024x}", perf_counter())
         downstream = Downstream(request, outcome.id)
+        if tracer := self._reporter.tracer:
+            outcome.trace = tracer.begin(request.method, request.headers)
         self.active += 1
         try:
             try:
