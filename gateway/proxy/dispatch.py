@@ -27,7 +27,8 @@ async def book(fleet: Fleet, request: Request, ranking: list[Candidate]) -> Book
             Bid(request.id, offers, tokens, request.routing.request_tokens, candidates is ranking)
         )
         if isinstance(outcome, Booked):
-            return Booking(candidates[outcome.offer], offers[outcome.offer], outcome.suspect)
+            cooling = [candidates[index] for index in outcome.cooling] if outcome.cooling else ()
+            return Booking(candidates[outcome.offer], offers[outcome.offer], outcome.suspect, cooling)
     assert isinstance(outcome, Refused)
     return outcome
 

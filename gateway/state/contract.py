@@ -185,9 +185,11 @@ class Bid:
     ticket: Ticket | None = None  # to wait with; once it has waited, every bid must have one until it is answered
 
 
-class Booked(NamedTuple):
+@dataclass(slots=True)
+class Booked:
     offer: int  # an index into the bid's offers
     suspect: bool = False  # it has failed lately: a success should be reported with `recover`
+    cooling: Sequence[int] = field(default=(), compare=False)  # offers that were passed over for a cooldown
 
 
 class Refused(NamedTuple):

@@ -121,7 +121,7 @@ async def test_load_balancing_loses_caches_too(pool):
 
 
 @pytest.mark.pool(provider(endpoints=2), mode="fixed_order")
-async def test_moved_by_a_failure(pool):
+async def test_moved_by_a_failure_and_by_the_cooldown_after_it(pool):
     one, other = [user(prose())], [user(prose())]
     for opening in (one, other):
         await turn(pool, opening)
@@ -130,6 +130,9 @@ async def test_moved_by_a_failure(pool):
     assert record["cache"]["miss_reason"] == "moved_by_failure"
     assert [attempt["endpoint"] for attempt in record["attempts"]] == pool.endpoints
     assert [attempt["failure"] and attempt["failure"]["kind"] for attempt in record["attempts"]] == ["rate", None]
+    record = await turn(pool, follow_up(other))
+    assert (record["cache"]["miss_reason"], len(record["attempts"])) == ("moved_by_failure", 1)
+    assert [candidate["cooling"] for candidate in record["candidates"]] == [True, False]
 
 
 @pytest.mark.pool(provider(type="openai"))

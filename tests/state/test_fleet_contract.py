@@ -119,3 +119,9 @@ async def test_a_key_that_is_nearly_out_is_kept_for_its_own_conversations(state)
     cold, other = offer("a", warm=False), offer("b", tier=1)
     picks = [await state.fleet.book(bid(n, *offers)) for n, offers in enumerate([(cold, other), (A, other), (cold,)])]
     assert picks == [Booked(1), Booked(0), Booked(0)]
+
+
+async def test_a_booking_says_which_offers_were_passed_over_for_a_cooldown(state):
+    state.fleet.cool(Cooldown(offer("b").endpoint, 30, "avoid"))
+    booked = await state.fleet.book(bid(1, offer("a", tier=1), offer("b")))
+    assert (booked.offer, list(booked.cooling)) == (0, [1])

@@ -72,7 +72,8 @@ class MemoryFleet:
         self._line.drop(bid.id)
         grant = self._grants.pop(bid.id, None)
         vacated = grant.offer.endpoint if grant else self._release(bid.id, 0)
-        choice = self._pick(bid, grant)
+        shunned: list[int] = []
+        choice = self._pick(bid, grant, shunned)
         # Tickets come first, except for the slot that this request has just held.
         while bid.id and isinstance(choice, _Choice) and (endpoint := bid.offers[choice.offer].endpoint) != vacated:
             if not self._serve(endpoint):
@@ -86,7 +87,7 @@ class MemoryFleet:
                 outcome = choice._replace(queue=self._line.join(bid, bid.ticket))
                 self._sweep_later()
         else:
-            outcome, offer = Booked(choice.offer, choice.suspect), bid.offers[choice.offer]
+            outcome, offer = Booked(choice.offer, choice.suspect, shunned), bid.offers[choice.offer]
             if grant and grant.offer.account == offer.account:
                 held = self.bookings[bid.id]
                 self._prefill[held.endpoint] += offer.prefill_tokens - held.prefill_tokens
@@ -124,8 +125,8 @@ class MemoryFleet:
         if self._line.waiters and not self._sweep_timer:
             self._sweep_timer = asyncio.get_running_loop().call_later(POLL_SECONDS, sweep)
 
-    def _pick(self, bid: Bid, grant: _Grant | None) -> _Choice | Refused:
-        """Changes nothing."""
+    def _pick(self, bid: Bid, grant: _Grant | None, shunned: list[int] | None = None) -> _Choice | Refused:
+        """Changes nothing but `shunned`, which gets the offers that were passed over for a cooldown."""
         now = time.time()
 
         def standing(index: int) -> tuple[int, float]:
@@ -145,6 +146,8 @@ class MemoryFleet:
             scopes = Scopes.of(offer)
             records = [record for scope in scopes[:4] if (record := self._cooling.get(scope))]
             active = [record for record in records if record.until > now]
+            if active and shunned is not None:
+                shunned.append(index)
             told = (record.until - now for record in active if record.state == "wait")
             if wait := max(self._rate_wait(offer, bid.tokens, now), *told, 0):
                 soonest = min(soonest, wait)

@@ -63,7 +63,7 @@ class RedisFleet:
         if reply[0] >= 0:
             if bid.id:
                 self.local.take(bid, bid.offers[reply[0]])
-            return Booked(reply[0], bool(reply[1]))
+            return Booked(reply[0], bool(reply[1]), reply[2:])
         _, full, wait, *joined = reply
         if joined and joined[0]:
             return Refused(True, wait / 1000, Queued(*joined))

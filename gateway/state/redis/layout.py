@@ -1,7 +1,7 @@
 """The names of the keys in Redis.
 
-Each belongs to one tenant's hash slot or to the fleet's. Those with `v1` after the slot are disposable, and
-a change to their form takes a new version. Those with `d1` are durable: every later release must read them.
+Each belongs to a tenant's hash slot, the fleet's or the history's. Those with `v1` after the slot are disposable,
+and a change to their form takes a new version. Those with `d1` are durable: every later release must read them.
 """
 
 from dataclasses import dataclass
@@ -70,3 +70,7 @@ def fleet(prefix: str, *more: str) -> Keys:
 
 def fleet_with_queue(prefix: str, *more: str) -> Keys:
     return fleet(prefix, *more, "v1:tickets", "v1:line", "v1:waiters", "v1:shares")
+
+
+def history(prefix: str, *names: str) -> Keys:
+    return keys_of(f"{prefix}{{history}}:v1:", *names)

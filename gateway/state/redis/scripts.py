@@ -34,3 +34,8 @@ COOL = Script("window", "bookings", "cooling", "cool")
 RECOVER = Script("window", "bookings", "cooling", "recover")
 RENEW_BOOKINGS = Script("window", "bookings", "renew_bookings")
 LOAD = Script(*_QUEUE, "load")
+
+HISTORY_TURNS = Script("history_turns")
+HISTORY_APPEND = Script("history_append")
+HISTORY_SEARCH = Script("history_search")
+HISTORY_ADD = Script("history_add")

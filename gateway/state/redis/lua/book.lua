@@ -1,7 +1,8 @@
 -- A request's second call: add live load, pick, check for room and book, in one step.
 -- ARGV: the booking's id (empty: only say what would be booked), its tokens, the load of an active request, whether
 -- a cooling candidate may be tried, the lease, the offers, and perhaps a ticket to wait with (redis/waiters.py).
--- Returns {offer from 0, suspect}; or {-1, full, milliseconds to wait}, followed by what queue.join returns.
+-- Returns {offer from 0, suspect, then those passed over for a cooldown}; or {-1, full, milliseconds to wait},
+-- followed by what queue.join returns.
 local id, tokens, request_tokens, last_resort = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4] == '1'
 local offers = cjson.decode(ARGV[6])
 local queue = id ~= '' and queue_if_any()
@@ -24,7 +25,7 @@ if granted then booking_free(id, not (choice and choice.granted_at) and 0 or nil
 local reply
 if choice then
   if id ~= '' then take(id, offers[choice.index], choice, tokens, now + ARGV[5]) end
-  reply = { choice.index - 1, choice.suspect and 1 or 0 }
+  reply = { choice.index - 1, choice.suspect and 1 or 0, unpack(choice.shunned) }
 elseif full and ARGV[7] then
   queue = queue or queue_open()
   local ticket = cjson.decode(ARGV[7])

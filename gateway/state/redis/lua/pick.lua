@@ -29,11 +29,11 @@ local function pick(offers, tokens, request_tokens, last_resort, granted)
     return a < b
   end)
 
-  local any_full, soonest, reserved, cooling = false, nil, nil, nil
+  local any_full, soonest, reserved, cooling, shunned = false, nil, nil, nil, {}
   for _, i in ipairs(order) do
     local offer = offers[i]
     if granted and granted.account == offer[ACCOUNT] then
-      return { index = i, suspect = granted.suspect, granted_at = granted.at }
+      return { index = i, suspect = granted.suspect, granted_at = granted.at, shunned = shunned }
     end
     local scopes = scopes_of(offer[ENDPOINT], offer[ACCOUNT], offer[MODEL])
     local records = cooling_read(scopes)
@@ -45,16 +45,17 @@ local function pick(offers, tokens, request_tokens, last_resort, granted)
         if records[s][3] == 'wait' then wait = math.max(wait, records[s][1] - now) end
       end
     end
+    if avoided then shunned[#shunned + 1] = i - 1 end
     if wait > 0 then
       soonest = math.min(soonest or wait, wait)
     elseif full then
       any_full = any_full or not avoided
     elseif avoided then
-      cooling = cooling or { index = i, suspect = true }
+      cooling = cooling or { index = i, suspect = true, shunned = shunned }
     elseif not offer[WARM] and records[5] and records[5][1] > now then
-      reserved = reserved or { index = i, suspect = suspect }
+      reserved = reserved or { index = i, suspect = suspect, shunned = shunned }
     else
-      return { index = i, suspect = suspect, scopes = scopes, records = records }
+      return { index = i, suspect = suspect, scopes = scopes, records = records, shunned = shunned }
     end
   end
   local second_best = last_resort and (reserved or (not any_full and cooling))
