@@ -21,6 +21,7 @@ from gateway.api.admin.store import StoreRoutes
 from gateway.api.admin.usage import UsageRoutes
 from gateway.api.health import Health
 from gateway.api.inference import Inference
+from gateway.api.selection import SelectionRoutes
 from gateway.catalog.live import LiveCatalog
 from gateway.catalog.loading import Source
 from gateway.control import data_dir
@@ -35,6 +36,7 @@ from gateway.fleet.client import UpstreamClient
 from gateway.fleet.facts import Facts
 from gateway.fleet.listings import Listings
 from gateway.history.recorder import Recorder
+from gateway.proxy.queueing import Queues
 from gateway.proxy.services import Services
 from gateway.settings import ADMIN_KEY_FILE, SECRET_KEY_FILE, Settings, is_loopback
 from gateway.state.contract import Options, State
@@ -63,6 +65,7 @@ class Gateway:
     inference: Inference
     reporter: Reporter
     catalog: LiveCatalog
+    queues: Queues
     access: StoreAccess
 
 
@@ -87,10 +90,11 @@ async def build(settings: Settings, source: Source, logs: LogWriter, reload: asy
         facts: dict[str, Facts] = {}
         listings = Listings(catalog, client, facts)
         _background(stack, listings.keep_fresh())
-        services = Services(state, client, facts, listings, metrics)
-
         anonymous = settings.allow_anonymous or is_loopback(settings.host)
         access = StoreAccess(follower, anonymous=anonymous, allowed_hosts=settings.allowed_host)
+        queues = Queues(catalog, access, metrics)
+        services = Services(state, client, facts, listings, metrics, queues)
+
         if catalog.store_read and not (access.is_open or catalog.snapshot.tenants):
             way_out = (
                 ": a gateway that has had one stays closed" if catalog.had_tenants else ", or pass --allow-anonymous"
@@ -110,6 +114,7 @@ async def build(settings: Settings, source: Source, logs: LogWriter, reload: asy
             *StoreRoutes(follower, writer, presence, reloader).routes(),
             *LoadReport(catalog, state).routes(),
             *usage.routes(),
+            *SelectionRoutes(services, catalog, settings.booking_ttl, settings.max_body_bytes).routes(),
             *HistoryRoutes(history).routes(),
         ]
         shares = BudgetShares(catalog, state.tenants)
@@ -126,7 +131,7 @@ async def build(settings: Settings, source: Source, logs: LogWriter, reload: asy
         add_routes(app, with_document(admin_routes), guard)
         app.add_routes(web.get(path, with_errors(usage.own)) for path in ("/v1/usage", "/usage"))
         app.router.add_route("*", "/{path:(?s:.*)}", inference.handle)
-        yield Gateway(app, metrics_app, health, inference, reporter, catalog, access)
+        yield Gateway(app, metrics_app, health, inference, reporter, catalog, queues, access)
 
 
 async def _open_state(settings: Settings, metrics: Metrics, stack: contextlib.AsyncExitStack) -> State:

@@ -23,6 +23,7 @@ from gateway.telemetry.logs import LogWriter
 
 _MAX_OPEN_FILES = 1 << 20
 _FREEZE_EVERY = 2000  # tenants and keys
+_QUEUE_GRACE_SECONDS = 5.0  # a request that has not started by then is better off on another replica
 _LAST_WORDS_SECONDS = 1.0  # for an error event to reach a client
 
 log = logging.getLogger(__name__)
@@ -125,6 +126,7 @@ async def _drain(
     await wait(settings.drain_delay, lambda: running.impatient)
     listener.stop()
     connections.closing = True
+    gateway.queues.close_after(min(_QUEUE_GRACE_SECONDS, settings.drain_timeout / 2))
     await wait(settings.drain_timeout, lambda: running.impatient or is_empty())
     if gateway.inference.active:
         log.warning("Cutting off %d requests", gateway.inference.active)

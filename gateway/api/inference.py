@@ -96,6 +96,8 @@ class Inference:
             model = usable_model(snapshot, caller, asked)
         outcome.model = model.name
         if call.streamed and call.format != "other" and self.keepalive:
-            downstream.keep_alive(self.keepalive)
+            # The first comment commits the 200, so a queue that is about to time out gets to give its own status.
+            is_close = model.spec.queue and 0 <= self.keepalive - model.spec.queue.timeout < 1
+            downstream.keep_alive(self.keepalive + 1 if is_close else self.keepalive)
         placement = Placement(self._services, snapshot, outcome.id, caller, model, asked, call)
         return await Job(self._services, placement, downstream, outcome).run()

@@ -176,6 +176,14 @@ class Target(Spec):
     price: Price | None = None
 
 
+class Queue(Spec):
+    """Where a model's requests wait while every candidate is full. The bounds are for all replicas together."""
+
+    max_size: Annotated[v.Count, Field(le=100_000)] = 1000
+    timeout: v.Duration = 30
+    max_bytes: v.Count = 256 << 20  # of the waiting requests' bodies
+
+
 class Model(Spec):
     name: v.Label
     aliases: Annotated[list[v.Label], v.Listed] = []
@@ -188,6 +196,7 @@ class Model(Spec):
     strip_foreign_reasoning: v.Flag = False
     targets: list[Target] = Field(min_length=1)
     price: Price | None = None
+    queue: Queue | None = None
 
 
 class Carried(Spec):

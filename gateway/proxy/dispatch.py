@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gateway.scheduling.contracts import Candidate, Request
 from gateway.state.contract import Bid, Booked, Fleet, KeyLimits, Offer, Refused
+from gateway.state.tickets import Ticket
 
 # Every replica's bookings go through one Redis slot, so a large pool sends it only its best few and a sample.
 _BEST, _SAMPLE = 8, 8
@@ -18,13 +19,18 @@ class Booking(NamedTuple):
     cooling: Sequence[Candidate] = ()  # better candidates, passed over for a cooldown
 
 
-async def book(fleet: Fleet, request: Request, ranking: list[Candidate]) -> Booking | Refused:
+async def book(
+    fleet: Fleet, request: Request, ranking: list[Candidate], ticket: Ticket | None = None, *, dry: bool = False
+) -> Booking | Refused:
     tokens = request.tokens + request.output_tokens
-    rounds = [ranking] if len(ranking) <= _BEST + _SAMPLE else [_shortlist(ranking), ranking]
+    # A ticket waits for any candidate, and may have been granted any.
+    rounds = [ranking] if ticket or len(ranking) <= _BEST + _SAMPLE else [_shortlist(ranking), ranking]
     for candidates in rounds:
         offers = [_offer(request, candidate) for candidate in candidates]
         outcome = await fleet.book(
-            Bid(request.id, offers, tokens, request.routing.request_tokens, candidates is ranking)
+            Bid(
+                "" if dry else request.id, offers, tokens, request.routing.request_tokens, candidates is ranking, ticket
+            )
         )
         if isinstance(outcome, Booked):
             cooling = [candidates[index] for index in outcome.cooling] if outcome.cooling else ()

@@ -60,7 +60,10 @@ class Job:
         placement.rank()
         failed: list[verdicts.Failed] = []
         while placement.untried and len(failed) < self._request.model.spec.max_attempts:
-            booking = await placement.book()
+            if self._request.model.spec.queue:
+                booking = await self._services.queues.book(placement, self._outcome)
+            else:
+                booking = await placement.book()
             if isinstance(booking, Refused):
                 raise verdicts.exhausted(failed, booking, untried=False, pinned=bool(placement.pin))
             attempt = self._attempt = self._prepare(booking)

@@ -16,6 +16,7 @@ from gateway.proxy.services import Services
 from gateway.scheduling import eligibility, profiles
 from gateway.scheduling.contracts import Candidate, Request
 from gateway.state.contract import Admission, Cooldown, Hold, Probe, Recording, Refused
+from gateway.state.tickets import Ticket
 from gateway.tenancy.limits import output_allowance
 from gateway.tenancy.urgency import urgency_of
 from providers.exchange import Call, state_refs
@@ -69,6 +70,7 @@ class Placement:
         self.tried: list[Candidate] = []
         self.cooling: list[Candidate] = []  # passed over for a cooldown
         self.booking: Booking | None = None
+        self.place = 0  # in a queue, once it has had one
         self._services, self._tenant = services, caller.tenant.id
         self._fleet, self._tenants = services.state.fleet, services.state.tenants
         self._lead: Lead | None = None
@@ -98,10 +100,36 @@ class Placement:
         looked_up_at = self._services.bursts.clock
         admission = await self._tenants.admit(self._tenant, hold, probe)
         if probe and not admission.denial:
-            self.match = await self._follow_burst(probe, admission.match, looked_up_at)
-            warmth = interpret(keys, self.match)
-            request.caches, request.shared_tokens = warmth.caches, warmth.shared_tokens
+            self._learn(await self._follow_burst(probe, admission.match, looked_up_at))
         return admission
+
+    async def look_up(self) -> None:
+        """Find where the request is warm, and leave no trace."""
+        request, keys = self.request, self.keys
+        if self._uses_index and (keys.tag or keys.lookup):
+            probe = Probe(keys.tag, keys.lookup, request.routing.shared_after, counts=False)
+            self._learn((await self._tenants.admit(self._tenant, None, probe)).match)
+
+    def _learn(self, match: Match) -> None:
+        self.match, request = match, self.request
+        warmth = interpret(self.keys, match)
+        request.caches, request.shared_tokens = warmth.caches, warmth.shared_tokens
+
+    async def adopt(self, snapshot: Snapshot, caller: Caller, model: Model) -> None:
+        """Go on under a catalog that came into force while the request waited."""
+        self.snapshot, request = snapshot, self.request
+        request.caller, request.model, request.routing = caller, model, snapshot.spec.routing
+        request.urgency = urgency_of(caller, request.call.headers.get("x-warmgate-urgency"))
+        self._uses_index = model.spec.mode == "cache_affinity" and request.call.generates
+        self.match, request.caches, request.shared_tokens = None, {}, 0
+        await self.find_routes()
+
+    async def rank_again(self) -> None:
+        """After a wait, in which the caches may have changed."""
+        await self.look_up()
+        self.rank()
+        if tried := {(one.route.account.id, one.route.model) for one in self.tried}:
+            self.untried = [one for one in self.untried if (one.route.account.id, one.route.model) not in tried]
 
     async def _follow_burst(self, probe: Probe, match: Match, looked_up_at: int) -> Match:
         bursts = self._services.bursts
@@ -123,11 +151,17 @@ class Placement:
         if not self.ranking:
             raise GatewayError("no_endpoints", "Every endpoint that could serve this request is disabled or draining.")
 
-    async def book(self) -> Booking | Refused:
+    async def preview(self) -> Booking | Refused:
+        """What `book` would book now."""
+        return await dispatch.book(self._fleet, self.request, self.untried, dry=True)
+
+    async def book(self, ticket: Ticket | None = None) -> Booking | Refused:
         """The call to the fleet's slot: book the best untried candidate, in place of any earlier booking."""
         self._set_booking(None)
-        booking = await dispatch.book(self._fleet, self.request, self.untried)
+        booking = await dispatch.book(self._fleet, self.request, self.untried, ticket)
         if isinstance(booking, Refused):
+            if ticket:  # it may wait long, and its followers must not
+                self._stop_leading()
             return booking
         self._set_booking(booking)
         self.untried.remove(booking.candidate)
@@ -192,6 +226,10 @@ class Placement:
         if is_limited or self._doubted:  # the cooldowns went to the same slot, ahead of this
             writes.append(freed)
         return writes
+
+    def hand_over(self) -> None:
+        """In place of `free`, for a booking that someone else is to end."""
+        self._set_booking(None)
 
     def _set_booking(self, booking: Booking | None) -> None:
         if self._prefill_timer:

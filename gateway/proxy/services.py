@@ -14,6 +14,7 @@ from gateway.telemetry.outcome import Outcome
 
 if TYPE_CHECKING:
     from gateway.proxy.placement import Placement
+    from gateway.proxy.queueing import Queues
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Services:
     facts: dict[str, Facts]
     listings: Listings
     metrics: Metrics
+    queues: "Queues"
     bursts: Bursts = field(default_factory=Bursts)
     doubts: dict[str, int] = field(default_factory=dict)  # by endpoint: failures in a row that cooled nothing
     # Called as each request is settled. They must be quick, and not raise.

@@ -42,6 +42,11 @@ class Metrics:
         )
         self._duration = histogram("request_seconds", "From arrival to the end of the reply.", _WAITS, "model")
         self._redis = histogram("redis_seconds", "Round trips to Redis.", _REDIS_WAITS, "call")
+        self._queue_wait = histogram("queue_wait_seconds", "Waits in a queue, however they ended.", _WAITS, "model")
+        self.queue_rejections = counter("queue_rejections", "Requests that a queue turned away.", "model", "reason")
+        self.queue_waiting = _bound(
+            Gauge("warmgate_queue_waiting", "This replica's requests in a queue.", ["model"], registry=registry)
+        )
         self.bookings = _bound(Gauge("warmgate_bookings", "This replica's bookings.", ["endpoint"], registry=registry))
 
     def watch(self, name: str, text: str, read: Callable[[], float]) -> None:
@@ -60,6 +65,8 @@ class Metrics:
         self._requests(outcome.format, model, endpoint, outcome.status).inc()
         for failure in outcome.failures:
             self._failovers(failure.endpoint, failure.kind).inc()
+        if outcome.queue_depth:
+            self._queue_wait(model).observe(outcome.queue_wait)
         if outcome.ttft is not None:
             self._ttft(model, endpoint).observe(outcome.ttft)
         if usage := outcome.usage:

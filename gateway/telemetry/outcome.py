@@ -29,6 +29,8 @@ class Outcome:
     endpoint: str = ""
     upstream_id: str = ""
     affinity: str = "none"
+    queue_depth: int = 0  # when it joined, itself included; 0 if it never waited
+    queue_wait: float = 0.0
     attempts: int = 0
     sent: list[tuple[str, float]] = field(default_factory=list)  # each attempt's endpoint, and seconds from `started`
     failures: list[Failover] = field(default_factory=list)

@@ -44,6 +44,9 @@ def _fields(outcome: Outcome, seconds: float) -> dict[str, Any]:
     }
     if outcome.upstream_id:
         fields["upstream_request_id"] = outcome.upstream_id
+    if outcome.queue_depth:
+        fields["queue_depth"] = outcome.queue_depth
+        fields["queue_ms"] = round(outcome.queue_wait * 1000, 1)
     if outcome.code:
         fields["code"] = outcome.code
     if outcome.failures:

@@ -7,7 +7,9 @@ from aiohttp import web
 from gateway.api.admin.routing import Call, Route
 from gateway.api.replies import json_reply
 from gateway.catalog.live import LiveCatalog
-from gateway.state.contract import State
+from gateway.catalog.snapshot import Snapshot
+from gateway.state.contract import Load, State
+from gateway.state.tickets import Depth
 
 
 class LoadReport:
@@ -39,4 +41,20 @@ class LoadReport:
                     "cooling_seconds": round(cooling[name], 3),
                 }
             )
-        return json_reply({"data": rows})
+        return json_reply({"data": rows, "queues": _queues(self._catalog.snapshot, load)})
+
+
+def _queues(snapshot: Snapshot, load: Load) -> dict[str, object]:
+    """By model. A queue that has left this replica's catalog is shown for as long as something waits in it."""
+    specs = {model.name: model.spec.queue for model in (*snapshot.models.values(), *snapshot.patterns)}
+    queues: dict[str, object] = {}
+    for name in dict.fromkeys([*filter(specs.get, specs), *load.queues]):
+        spec, depth = specs.get(name), load.queues.get(name, Depth())
+        queues[name] = {
+            "size": depth.size,
+            "bytes": depth.bytes,
+            "longest_wait_seconds": round(depth.longest_wait, 3),
+            "max_size": spec and spec.max_size,
+            "max_bytes": spec and spec.max_bytes,
+        }
+    return queues

@@ -35,7 +35,7 @@ class Call:
 @dataclass(frozen=True, slots=True)
 class Route:
     method: str
-    path: str  # under BASE
+    path: str  # under `base`
     handler: Callable[[Call], Awaitable[web.StreamResponse]]
     summary: str
     statuses: tuple[int, ...] = (200,)
@@ -45,6 +45,7 @@ class Route:
     full: bool | None = None  # whether it needs a full key; by default, all but GET do
     conditional: bool = False
     max_body_bytes: int = MAX_BODY_BYTES
+    base: str = BASE
 
     @property
     def needs_full_key(self) -> bool:
@@ -52,7 +53,7 @@ class Route:
 
     @property
     def template(self) -> str:
-        return BASE + re.sub(r":[^}]*", "", self.path)
+        return self.base + re.sub(r":[^}]*", "", self.path)
 
 
 def read_query(request: web.Request, spec: type[Spec]) -> dict[str, Any]:
@@ -65,13 +66,14 @@ def read_query(request: web.Request, spec: type[Spec]) -> dict[str, Any]:
 def add_routes(app: web.Application, routes: Sequence[Route], guard: Guard) -> None:
     by_path: dict[str, dict[str, Handler]] = {}
     for route in routes:
-        by_path.setdefault(route.path, {})[route.method] = guard(_handler(route, guard), full=route.needs_full_key)
+        handlers = by_path.setdefault(route.base + route.path, {})
+        handlers[route.method] = guard(_handler(route, guard), full=route.needs_full_key)
     for path, handlers in by_path.items():
-        resource = app.router.add_resource(BASE + path)
+        resource = app.router.add_resource(path)
         for method, handler in handlers.items():
             resource.add_route(method, handler)
         resource.add_route("*", guard(_wrong_method(", ".join(handlers))))
-    for path in ("/admin", "/admin/{rest:(?s:.*)}"):
+    for path in ("/admin", "/admin/{rest:(?s:.*)}", "/router/{rest:(?s:.*)}"):
         app.router.add_route("*", path, guard(_no_such_route))
 
 

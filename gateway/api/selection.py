@@ -1,0 +1,177 @@
+"""`/router/v1`: the scheduler, for those who keep their own data plane."""
+
+import random
+import re
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+from typing import Annotated, Any
+
+import orjson
+from aiohttp import web
+from pydantic import Field
+
+from gateway.api import calls
+from gateway.api.admin.routing import Call, Route
+from gateway.api.replies import json_reply
+from gateway.catalog import snapshot as compiled
+from gateway.catalog import values as v
+from gateway.catalog.live import LiveCatalog
+from gateway.catalog.problems import validate
+from gateway.catalog.schema import Spec
+from gateway.errors import GatewayError, bad_request
+from gateway.proxy import selection
+from gateway.proxy.placement import Placement
+from gateway.proxy.services import Services
+from gateway.scheduling.eligibility import usable_model
+from gateway.telemetry.outcome import Outcome
+
+BASE = "/router/v1"
+_FORMATS = ("chat", "responses", "messages", "completions", "embeddings")
+_BOOKING_ID = re.compile(r"\w[\w.:@=+~-]{0,255}", re.ASCII)  # it must be fit for a path as it is
+
+
+class SelectBody(Spec):
+    request: dict[str, Any] = Field(description="An inference request's body.")
+    format: Annotated[str, v.one_of(*_FORMATS)] | None = Field(None, description="By default, inferred from the body.")
+    headers: dict[v.HeaderName, str] = Field({}, max_length=128, description="For session ids, pins and urgency.")
+    tenant: v.Label | None = None
+    booking_id: v.Label | None = Field(None, description="Without it, nothing is booked.")
+
+
+class RankedCandidate(Spec):
+    endpoint: str
+    url: str
+    model: str
+    rank: int
+    tier: int
+    cost: float
+    predicted_cached_tokens: int
+    affinity: str
+    promoted_by: list[str]
+    demoted_by: list[str]
+
+
+class SelectReply(Spec):
+    endpoint: str
+    url: str
+    model: str
+    format: str
+    prompt_tokens: int
+    booking_id: str | None
+    expires_in: float | None
+    queue_ms: float
+    candidates: list[RankedCandidate]
+
+
+class SelectionRoutes:
+    def __init__(self, services: Services, catalog: LiveCatalog, booking_ttl: float, max_body_bytes: int) -> None:
+        self._services, self._catalog, self._ttl, self._max_body_bytes = services, catalog, booking_ttl, max_body_bytes
+
+    def routes(self) -> list[Route]:
+        route = partial(Route, base=BASE)
+        return [
+            route(
+                "POST",
+                "/select",
+                self._select,
+                "Choose an endpoint for a request. With a booking_id, which needs a full key, book it too.",
+                body=SelectBody,
+                reply=SelectReply,
+                full=False,
+                max_body_bytes=self._max_body_bytes,
+            ),
+            route("POST", "/bookings/{id}/prefill_complete", self._prefill_done, "Its output has begun.", (204,)),
+            route("DELETE", "/bookings/{id}", self._free, "End a booking.", (204,)),
+        ]
+
+    async def _select(self, admin: Call) -> web.Response:
+        asking = validate(SelectBody, admin.body)
+        if (name := asking.booking_id) and admin.role != "full":
+            raise GatewayError("forbidden", "This admin key is read-only, so it can select but not book.")
+        if name and not _BOOKING_ID.fullmatch(name):
+            raise bad_request("booking_id takes letters, digits and _, and after the first also .:@=+~-", "booking_id")
+        # The admin's own headers are left out: they are not the request's, and they hold a key.
+        carrier = admin.request.clone(headers=asking.headers)
+        kind = asking.format or _format_of(asking.request, "anthropic-version" in carrier.headers)
+        path = "chat/completions" if kind == "chat" else kind
+        call, asked = calls.read_call(kind, path, orjson.dumps(asking.request), carrier, None)
+        snapshot, identify = self._catalog.snapshot, partial(self._caller, asking.tenant)
+        caller = identify()
+        outcome = Outcome(f"sel_{random.getrandbits(96):024x}", perf_counter())
+        model = usable_model(snapshot, caller, asked)
+        placement = Placement(self._services, snapshot, outcome.id, caller, model, asked, call)
+        if name:
+            booking = await selection.book(self._services, placement, outcome, identify, name, self._ttl)
+        else:
+            booking = await selection.advise(placement)
+        standings = await selection.standings(self._services, placement, booking, booked=bool(name))
+        candidates = [_describe(rank, standing, asked) for rank, standing in enumerate(standings)]
+        return json_reply(
+            {field: candidates[0][field] for field in ("endpoint", "url", "model")}
+            | {
+                "format": kind,
+                "prompt_tokens": placement.request.tokens,
+                "booking_id": name,
+                "expires_in": self._ttl if name else None,
+                "queue_ms": round(outcome.queue_wait * 1000, 1),
+                "candidates": candidates,
+            }
+        )
+
+    def _caller(self, name: str | None) -> compiled.Caller:
+        snapshot = self._catalog.snapshot
+        if name is None:
+            return snapshot.anonymous
+        if not (tenant := snapshot.tenants.get(name)):
+            raise GatewayError("not_found", f"There is no tenant named '{name}'.", param="tenant")
+        return replace(snapshot.anonymous, tenant=tenant)
+
+    async def _prefill_done(self, admin: Call) -> web.Response:
+        selection.check(await self._services.state.names.prefill_done(_name_in(admin)))
+        return web.Response(status=204)
+
+    async def _free(self, admin: Call) -> web.Response:
+        selection.check(await self._services.state.names.free(_name_in(admin)))
+        return web.Response(status=204)
+
+
+def _name_in(admin: Call) -> str:
+    if not _BOOKING_ID.fullmatch(name := admin.path["id"]):
+        selection.check("unknown")
+    return name
+
+
+def _format_of(body: dict[str, Any], is_anthropic: bool) -> str:
+    if "messages" in body:
+        return "messages" if is_anthropic or "system" in body else "chat"
+    if "encoding_format" in body or "dimensions" in body:
+        return "embeddings"
+    if any(field in body for field in ("input", "instructions", "previous_response_id")):
+        return "responses"
+    return "completions" if "prompt" in body else "chat"
+
+
+def _describe(rank: int, standing: selection.Standing, asked: str) -> dict[str, Any]:
+    candidate = standing.candidate
+    route = candidate.route
+    return {
+        "endpoint": route.endpoint.id,
+        "url": _base_url(route.endpoint),
+        "model": route.upstream_model(asked),
+        "rank": rank,
+        "tier": candidate.tier,
+        "cost": round(standing.cost, 1),
+        "predicted_cached_tokens": candidate.cached_tokens,
+        "affinity": candidate.known_by,
+        "promoted_by": candidate.promoted_by,
+        "demoted_by": candidate.demoted_by,
+    }
+
+
+def _base_url(endpoint: compiled.Endpoint) -> str:
+    """It has no login and no query, but a key may be in its path."""
+    url = endpoint.site.base
+    for account in endpoint.accounts:
+        url = endpoint.site.redact(url, account.api_key)
+    return url

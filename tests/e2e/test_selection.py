@@ -1,0 +1,160 @@
+"""`/router/v1`, through two replicas."""
+
+import asyncio
+
+import pytest
+
+from tests.support.pools import Pool, follow_up, prose, provider, user
+from tests.support.processes import eventually
+
+REPLICAS = 2
+KEY = "dummy-key-of-acme"
+CATALOG = {"tenants": [{"name": "acme", "keys": [KEY]}, {"name": "narrow", "models": ["other"]}]}
+ONE_SLOT = {"max_concurrency": 1}
+
+
+async def select(pool, messages=None, *, via=0, **fields):
+    body = {"request": pool.body(messages), "tenant": "acme"} | fields
+    return await pool.replicas[via].admin("POST", "/router/v1/select", body)
+
+
+async def free(pool, name, via=1):
+    return (await pool.replicas[via].admin("DELETE", f"/router/v1/bookings/{name}")).status
+
+
+@pytest.mark.pool(provider(2))
+async def test_it_agrees_with_the_proxy_and_changes_nothing(pool):
+    messages = [user(prose())]
+    warm = pool.served(await pool.chat(messages))
+    for _ in range(12):  # enough to make the prefix widely shared, were they counted
+        reply = (await select(pool, follow_up(messages))).json
+    first, second = reply["candidates"]
+    assert (reply["endpoint"], reply["url"]) == (pool.endpoints[warm], pool.upstreams[warm].url)
+    assert (first["rank"], first["affinity"], second["rank"]) == (0, "prefix", 1)
+    assert first["predicted_cached_tokens"] > 500 > second["predicted_cached_tokens"]
+    assert second["cost"] - first["cost"] > 5000
+    assert {"tier", "promoted_by", "demoted_by"} <= set(first)
+    assert await pool.load() == [0, 0]
+    fresh = [user(prose())]
+    await select(pool, fresh)
+    assert (await pool.chat(fresh)).affinity == "none"
+
+
+@pytest.mark.pool(provider(2))
+async def test_a_booking_is_live_load_until_any_replica_ends_it(pool):
+    messages = [user(prose())]
+    booked = (await select(pool, messages, booking_id="job:1")).json
+    assert booked["expires_in"] == 300
+    chosen = pool.endpoints.index(booked["endpoint"])
+    assert (await pool.load("prefill_tokens"))[chosen] > 500
+    idle, busy = (await select(pool, via=1)).json["candidates"]
+    assert busy["endpoint"] == booked["endpoint"]
+    assert busy["cost"] > idle["cost"] + 500
+    assert (await select(pool, via=1, booking_id="job:1")).code == (409, "conflict")
+    assert (await pool.replicas[1].admin("POST", "/router/v1/bookings/job:1/prefill_complete")).status == 204
+    assert (await pool.load("prefill_tokens"), sum(await pool.load())) == ([0, 0], 1)
+    assert [await free(pool, "job:1") for _ in range(2)] == [204, 404]
+    reply = await pool.chat(follow_up(messages))
+    assert (pool.served(reply), reply.affinity) == (chosen, "prefix")
+
+
+async def test_one_of_many_takes_an_id(pool):
+    replies = await asyncio.gather(*(select(pool, via=index % 2, booking_id="raced") for index in range(10)))
+    assert sorted(reply.status for reply in replies) == [200] + [409] * 9
+    assert await free(pool, "raced") == 204
+
+
+async def test_the_gateways_own_ids_are_out_of_reach(pool):
+    async with pool.busy(1):
+        own = pool.upstream.last.headers["x-request-id"]
+        assert await free(pool, own) == 404
+        assert (await select(pool, booking_id=own)).status == 200
+        assert await pool.load() == [2]
+        assert await free(pool, own) == 204
+        assert await pool.load() == [1]
+
+
+@pytest.mark.pool(provider([ONE_SLOT] * 2))
+async def test_headers_carry_pins_and_sessions_and_the_errors_are_the_proxys(pool):
+    pin, session = {"X-Warmgate-Pin": pool.endpoints[1]}, {"x-warmgate-affinity-key": "one"}
+    assert (await select(pool, headers=pin | session, booking_id="pinned")).json["endpoint"] == pool.endpoints[1]
+    assert (await select(pool, headers=pin)).code == (429, "pin_overloaded")
+    assert (await select(pool, booking_id="other")).status == 200
+    assert (await select(pool, booking_id="refused")).code == (429, "all_overloaded")
+    assert [await free(pool, name) for name in ("pinned", "other", "refused")] == [204, 204, 404]
+    best = (await select(pool, headers=session)).json["candidates"][0]
+    assert (best["endpoint"], best["affinity"]) == (pool.endpoints[1], "explicit")
+    for fields, code in (
+        ({"headers": {"x-warmgate-pin": "no/where"}}, (400, "pin_not_allowed")),
+        ({"tenant": "narrow"}, (403, "model_not_allowed")),
+        ({"tenant": "nobody"}, (404, "not_found")),
+        ({"request": pool.body(model="unknown")}, (404, "model_not_found")),
+        ({"request": {"model": pool.model}}, (400, "bad_request")),
+        ({"request": []}, (400, "bad_request")),
+        ({"booking_id": "a/b"}, (400, "bad_request")),
+        ({"booking_id": ""}, (400, "bad_request")),
+        ({"format": "smoke"}, (400, "bad_request")),
+        ({"bookingId": "1"}, (400, "bad_request")),
+    ):
+        assert (await select(pool, **fields)).code == code, fields
+
+
+async def test_the_format_is_inferred_or_given(pool):
+    for fields, given, expected in (
+        ({"prompt": "Hi"}, None, "completions"),
+        ({"input": "Hi"}, None, "responses"),
+        ({"input": "Hi"}, "embeddings", "embeddings"),
+        ({"messages": [user("Hi")], "system": "Be brief.", "max_tokens": 5}, None, "messages"),
+    ):
+        reply = await select(pool, request={"model": pool.model} | fields, format=given, tenant=None)
+        assert reply.json["format"] == expected, reply
+
+
+@pytest.mark.pool(provider([{"url": "http://me:hunter2-password@127.0.0.1:{port}/v1?token=dummy-query-secret"}]))
+async def test_the_url_holds_no_secret(pool):
+    reply = await select(pool)
+    assert reply.json["url"] == pool.upstream.url
+    assert b"hunter2" not in reply.body
+    assert b"dummy" not in reply.body
+
+
+@pytest.mark.pool(provider([ONE_SLOT]), queue={"timeout": 50})
+async def test_a_booking_waits_in_the_queue(pool):
+    async def until_waiting(count):
+        async def reached():
+            return (await pool.gateway.admin("GET", "/admin/v1/load")).json["queues"][pool.model]["size"] == count
+
+        await eventually(reached)
+
+    await select(pool, booking_id="first")
+    leaves, stays = (asyncio.create_task(select(pool, booking_id=name)) for name in ("leaves", "stays"))
+    await until_waiting(2)
+    assert (await select(pool, via=1, booking_id="stays")).code == (409, "conflict")
+    leaves.cancel()
+    await until_waiting(1)
+    assert await free(pool, "first") == 204
+    assert (await stays).json["queue_ms"] > 0
+    assert [await free(pool, name) for name in ("leaves", "stays")] == [404, 204]
+
+
+async def test_only_a_full_admin_key_books(pool):
+    gateway, body = pool.gateway, {"request": pool.body()}
+    viewer = (await gateway.admin("POST", "/admin/v1/admin-keys", {"name": "viewer", "role": "read_only"})).json["key"]
+    assert (await gateway.post("/router/v1/select", body, key=KEY)).code == (401, "invalid_api_key")
+    assert (await gateway.post("/router/v1/select", body, key=viewer)).status == 200
+    assert (await gateway.post("/router/v1/select", body | {"booking_id": "1"}, key=viewer)).code == (403, "forbidden")
+    assert (await gateway.request("DELETE", "/router/v1/bookings/1", key=viewer)).code == (403, "forbidden")
+    assert "/router/v1/select" in (await gateway.admin("GET", "/admin/v1/openapi.json")).json["paths"]
+
+
+async def test_a_booking_outlives_its_replica_and_then_expires(gateways):
+    pool = Pool("lone")
+    with pool.upstream:
+        env = {"WARMGATE_LEASE_TTL": 0.5, "WARMGATE_BOOKING_TTL": 4}
+        other, maker = pool.replicas = gateways.replicas(2, pool.catalog(), env=env)
+        assert (await select(pool, via=1, tenant=None, booking_id="left")).status == 200
+        maker.kill()
+        await asyncio.sleep(0.6)
+        assert await pool.load() == [1]
+        await pool.until_idle()
+        assert (await other.admin("DELETE", "/router/v1/bookings/left")).code == (404, "not_found")
