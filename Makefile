@@ -6,6 +6,7 @@ PYTHON := $(shell for python in python3 python3.14 python3.13 python3.12 python3
 endif
 # Most tests wait on processes, so more workers than cores still pay.
 WORKERS ?= 4
+SECONDS ?= 60
 
 SCRIPT = $(or $(PYTHON),$(error Python 3.11 or later is needed: install it, or name it with PYTHON=)) -m scripts
 BIN := .venv/bin
@@ -14,9 +15,9 @@ export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
 
 # Rows of scripts/programs.py. Outside CI, the tests of an optional program that cannot be had are skipped.
 TEST_PROGRAMS := redis-server
-OPTIONAL_TEST_PROGRAMS := haproxy docker-compose
+OPTIONAL_TEST_PROGRAMS := haproxy docker-compose valkey-server redis-6.2
 
-.PHONY: help run test lint format pytest test-install test-real lock clean dev
+.PHONY: help run test lint format pytest test-faults faults-long fuzz test-install test-real lock clean dev
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -44,6 +45,18 @@ pytest: dev ## Only the tests; ARGS= picks some, WORKERS=0 runs them in one proc
 	@$(SCRIPT).programs $(TEST_PROGRAMS) --optional $(OPTIONAL_TEST_PROGRAMS)
 	$(BIN)/pytest -n $(WORKERS) --ignore tests/real_backend --ignore tests/e2e/test_install.py $(ARGS)
 
+test-faults: dev ## Break replicas, Redis and upstreams under load, briefly
+	@$(SCRIPT).programs redis-server
+	$(BIN)/pytest -n 2 -rP --show-capture=stdout tests/faults $(ARGS)
+
+faults-long: dev ## The same at length, with timings, 5,000 streams and a 20-minute soak; needs an idle machine
+	@$(SCRIPT).programs redis-server
+	FAULTS=long $(BIN)/pytest -rP --show-capture=stdout tests/faults $(ARGS)
+
+fuzz: ## Fuzz each parser for SECONDS; ARGS= names some
+	@$(SCRIPT).environment .cache/fuzz-venv requirements/fuzz.txt
+	.cache/fuzz-venv/bin/python -m tests.fuzz.run $(SECONDS) $(ARGS)
+
 test-install: dev ## Install from a wheel and from git, outside the checkout, and serve a request
 	@$(SCRIPT).programs redis-server
 	$(BIN)/pytest tests/e2e/test_install.py $(ARGS)
@@ -68,6 +81,7 @@ lock: ## Pin the dependencies again after a change; ARGS=--upgrade takes the new
 	@$(SCRIPT).environment .cache/lock-venv requirements/lock.txt
 	$(COMPILE) pyproject.toml -o requirements/runtime.txt
 	$(COMPILE) pyproject.toml --group dev -c requirements/runtime.txt -o requirements/dev.txt
+	$(COMPILE) pyproject.toml --group fuzz -c requirements/runtime.txt -o requirements/fuzz.txt
 	$(COMPILE) scripts/make_gguf.py -o requirements/real-backend.txt
 
 clean: ## Remove everything that the targets made

@@ -31,12 +31,14 @@ class Program:
     relocatable: bool = True  # Debian's build runs from any folder
     probe: str = "--version"  # an argument that makes it exit at once
     companions: tuple[str, ...] = ()  # other commands of the package to put on PATH
+    command: str | None = None  # its name in the package, if we give it another
 
 
 PROGRAMS = {
     # Debian's server is only a link into the tools package.
     "redis-server": Program("redis-server", "redis-server redis-tools", "redis", companions=("redis-cli",)),
     "valkey-server": Program("valkey-server", "valkey-server valkey-tools", "valkey", companions=("valkey-cli",)),
+    "redis-6.2": Program(conda="redis-server=6.2", command="redis-server"),  # the oldest that is supported
     "haproxy": Program(debian="haproxy", brew="haproxy", probe="-v"),
     "nginx": Program("nginx", "nginx", "nginx", probe="-v"),
     "wrk": Program(debian="wrk", brew="wrk"),
@@ -66,7 +68,8 @@ def expose(name: str, folders: list[Path], libraries: list[Path]) -> None:
     (TOOLS / "bin").mkdir(parents=True, exist_ok=True)
     setting = f"LD_LIBRARY_PATH={shlex.quote(os.pathsep.join(map(str, libraries)))} " if libraries else ""
     for command in (name, *PROGRAMS[name].companions):
-        if target := shutil.which(command, path=os.pathsep.join(map(str, folders))):
+        packaged = (command == name and PROGRAMS[name].command) or command
+        if target := shutil.which(packaged, path=os.pathsep.join(map(str, folders))):
             launcher = TOOLS / "bin" / command
             launcher.write_text(f'#!/bin/sh\n{setting}exec {shlex.quote(target)} "$@"\n')
             launcher.chmod(0o755)

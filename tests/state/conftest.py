@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import functools
 from dataclasses import replace
 
 import pytest
@@ -9,14 +10,36 @@ from gateway.state.memory import MemoryState
 from gateway.state.redis import RedisState, address
 from gateway.state.redis.embedded import EmbeddedRedis
 from gateway.state.redis.link import Link
+from scripts import programs
 from tests.support.redis_servers import find_program, fresh_prefix
+from tests.support.redis_topologies import Cluster, SecureServer, Sentinels
 
-SHARED = ["redis", "cluster"]
+# All but the first speak only TLS, to a user with the documented ACL rules.
+SHARED = ["redis", "cluster", "sentinel", "valkey-server", "redis-6.2"]
+
+
+@pytest.fixture(scope="session")
+def secure_url(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def url(kind):
+            folder = tmp_path_factory.mktemp(kind)
+            if kind == "cluster":
+                return stack.enter_context(Cluster(folder, secure=True)).url
+            if kind == "sentinel":
+                return stack.enter_context(Sentinels(folder, replicas=0, sentinels=1, secure=True)).url
+            program = programs.find(kind) or pytest.skip(f"{kind} is missing; `make test` installs it where it can")
+            return stack.enter_context(SecureServer(folder, program=program)).url
+
+        yield url
 
 
 async def _url(kind, request, stack, tmp_path):
+    if kind == "redis":
+        return request.getfixturevalue("redis_url")
     if kind != "embedded":
-        return await asyncio.to_thread(request.getfixturevalue, f"{kind}_url")
+        return await asyncio.to_thread(request.getfixturevalue("secure_url"), kind)
     server = EmbeddedRedis(find_program(), tmp_path)
     stack.push_async_callback(server.close)
     await server.start()

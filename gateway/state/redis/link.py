@@ -63,8 +63,11 @@ class Link:
 
     def settling(self, slot: int | None = None) -> bool:
         """Whether a recent fault may have left bookings or holds in Redis for requests that have ended."""
+        return self.since_fault(slot) < _SETTLING_SECONDS
+
+    def since_fault(self, slot: int | None = None) -> float:
         refused_at = self._any_refused_at if slot is None else self._refused_at.get(slot, -math.inf)
-        return time.monotonic() - max(self._back_at, refused_at) < _SETTLING_SECONDS
+        return time.monotonic() - max(self._back_at, refused_at)
 
     def run(
         self, script: Script, keys: Keys, *arguments: Argument, on_failure: Callable[[], object] | None = None

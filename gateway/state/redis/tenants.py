@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 import struct
 from collections import deque
 from collections.abc import Awaitable, Sequence
@@ -41,6 +42,7 @@ SMALL_INDEX = 2000  # entries that any tenant may have, whatever the overall cap
 MAX_UNOWNED = 20_000  # notes of ownership kept to write again; beyond it the oldest are lost
 _FLOORS_PER_RENEWAL = 200  # tenants, in turn
 _LOCAL_ENTRIES = 50_000
+_LOCAL_SECONDS = 600  # after a fault, for this long the local index may know conversations that Redis missed
 _LOCAL_TAIL = 2  # for an outage it is enough to know where each conversation ends
 
 
@@ -84,6 +86,8 @@ class RedisTenants:
             return await self._admit_alone(tenant, hold, probe)
         match, denial, readings, spends, raised = reply
         admission = Admission(match=_decode_match(match))
+        if probe and not denial and self._link.since_fault() < _LOCAL_SECONDS:
+            admission.match = max(admission.match, self.local.index.look_up(tenant, probe), key=_reach)
         if not hold:
             return admission
         admission.readings = [Reading(requests, tokens, reset / 1000) for requests, tokens, reset in readings]
@@ -220,6 +224,10 @@ class RedisTenants:
                 day, await answer(self._link.command("HGETALL", layout.usage(self._prefix, tenant, day)))
             )
         return rows
+
+
+def _reach(match: Match) -> tuple[bool, float]:
+    return match.tag_cache is not None, -min((found.position for found in match.found), default=math.inf)
 
 
 def _digest(name: str) -> bytes:
