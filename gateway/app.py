@@ -6,11 +6,13 @@ import logging
 import os
 from collections.abc import AsyncIterator, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from aiohttp import web
 from pydantic import SecretStr
 
+from gateway.affinity.correction import Corrector
 from gateway.api.admin.guard import Guard, with_errors
 from gateway.api.admin.history import HistoryRoutes
 from gateway.api.admin.load import LoadReport
@@ -33,9 +35,14 @@ from gateway.control.reload import Reloader
 from gateway.control.sealing import Sealer
 from gateway.control.writer import Writer
 from gateway.fleet.client import UpstreamClient
+from gateway.fleet.discovery import Discovery
 from gateway.fleet.facts import Facts
 from gateway.fleet.listings import Listings
+from gateway.fleet.pace import Paces
+from gateway.fleet.report import SignalsReport
+from gateway.fleet.signals import Signals
 from gateway.history.recorder import Recorder
+from gateway.proxy import feedback
 from gateway.proxy.queueing import Queues
 from gateway.proxy.services import Services
 from gateway.settings import ADMIN_KEY_FILE, SECRET_KEY_FILE, Settings, is_loopback
@@ -93,7 +100,8 @@ async def build(settings: Settings, source: Source, logs: LogWriter, reload: asy
         anonymous = settings.allow_anonymous or is_loopback(settings.host)
         access = StoreAccess(follower, anonymous=anonymous, allowed_hosts=settings.allowed_host)
         queues = Queues(catalog, access, metrics)
-        services = Services(state, client, facts, listings, metrics, queues)
+        services = Services(state, client, facts, listings, metrics, queues, Corrector(), Paces(facts))
+        signals = await _watch_fleet(follower, services, stack)
 
         if catalog.store_read and not (access.is_open or catalog.snapshot.tenants):
             way_out = (
@@ -112,7 +120,7 @@ async def build(settings: Settings, source: Source, logs: LogWriter, reload: asy
         admin_routes = [
             *ObjectRoutes(follower, writer, state, client).routes(),
             *StoreRoutes(follower, writer, presence, reloader).routes(),
-            *LoadReport(catalog, state).routes(),
+            *LoadReport(catalog, state, signals).routes(),
             *usage.routes(),
             *SelectionRoutes(services, catalog, settings.booking_ttl, settings.max_body_bytes).routes(),
             *HistoryRoutes(history).routes(),
@@ -228,6 +236,19 @@ def _keep_history(
     reporter.listeners.append(recorder.on_reported)
     services.metrics.watch("request_records_dropped", "Request records never written.", lambda: recorder.dropped)
     return history
+
+
+async def _watch_fleet(follower: Follower, services: Services, stack: contextlib.AsyncExitStack) -> SignalsReport:
+    discovery = Discovery(lambda: follower.merged.dns_names, follower.use_addresses)
+    await discovery.start()
+    _background(stack, discovery.keep_resolving())
+    services.metrics.watch("dns_failing", "Names to discover by that do not resolve.", lambda: len(discovery.failing))
+    fleet = services.state.fleet
+    signals = Signals(follower.live, services.client, fleet, services.facts, services.corrector, services.paces)
+    _background(stack, signals.keep_polling())
+    services.observers.append(partial(feedback.learn, services))
+    services.metrics.registry.register(report := SignalsReport(signals))
+    return report
 
 
 def _watch_catalog(metrics: Metrics, follower: Follower, reloader: Reloader) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from gateway.catalog import schema
+from gateway.catalog.discovered import declared_url
 from gateway.catalog.patterns import Patterns, is_pattern
 from gateway.catalog.prices import Price, listed_price
 from gateway.catalog.problems import CatalogError, Location, Problem
@@ -48,7 +49,7 @@ def _providers(catalog: schema.Catalog) -> Iterator[Problem]:
 
 def _endpoint(at: Location, type_name: str, endpoint: schema.Endpoint) -> Iterator[Problem]:
     kind = TYPES[type_name]
-    if not (url := endpoint.url or kind.default_url_in(endpoint.region)):
+    if not (url := declared_url(endpoint) or kind.default_url_in(endpoint.region)):
         or_region = ", unless there is a region" if kind.default_url_in("region") else ""
         yield Problem((*at, "url"), f"is required for the type {type_name}{or_region}")
     elif endpoint.auth:

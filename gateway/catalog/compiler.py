@@ -6,6 +6,7 @@ from urllib.parse import quote
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from gateway.catalog import schema
+from gateway.catalog.discovered import declared_url
 from gateway.catalog.patterns import Patterns, is_pattern
 from gateway.catalog.prices import Price, compile_price, nano
 from gateway.catalog.snapshot import (
@@ -51,7 +52,7 @@ def compile_catalog(catalog: schema.Catalog, price_list: Mapping[str, Price]) ->
 
 def _endpoint(provider: schema.Provider, spec: schema.Endpoint) -> Endpoint:
     kind = TYPES[provider.type]
-    url = spec.url or kind.default_url_in(spec.region) or ""
+    url = declared_url(spec) or kind.default_url_in(spec.region) or ""
     site = kind(url, headers=spec.headers, api_version=spec.api_version, region=spec.region)
     if provider.stores_responses is not None:
         site.stores_responses = provider.stores_responses

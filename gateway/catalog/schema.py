@@ -86,9 +86,15 @@ class Auth(Spec):
     type: Annotated[Literal["aws", "entra"], v.one_of("aws", "entra")]
 
 
+class Discover(Spec):
+    dns: v.Host
+    port: Annotated[v.Count, Field(le=65535)]
+
+
 class Endpoint(Spec):
     name: v.Name
     url: v.Url | None = Field(None, repr=False)
+    discover: Discover | None = None  # each address of the name becomes an endpoint like this one
     api_key: Annotated[v.Text | None, BeforeValidator(lambda key: None if key == "" else key)] = Field(None, repr=False)
     api_keys: Annotated[list[UpstreamKey], v.Listed] = []
     auth: Auth | None = None
@@ -123,6 +129,7 @@ class Provider(Spec):
     prompt_cache_key: v.Flag | None = None
     cache_breakpoints: v.Flag = True
     cache_salt: v.Flag = False
+    poll_interval: v.Pause | None = None  # of health and metrics; 0 is never
     timeouts: Timeouts = Field(default_factory=Timeouts)
     endpoints: list[Endpoint] = Field(min_length=1)
 
@@ -270,6 +277,8 @@ class Routing(Spec):
     min_conversation_tokens: v.Amount = 64
     prefill_rate: v.Weight = 5000  # tokens a second, to guess when an unstreamed request has left prefill
     warm_reserve: v.Share = 0.2
+    self_correct: v.Flag = True
+    slow_after: v.Pause = 10  # how long an endpoint must stay slow to lose its conversations; 0 is never
 
 
 class Holds(Spec):

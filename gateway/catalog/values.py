@@ -123,6 +123,12 @@ def _url(value: str) -> str:
     return value
 
 
+def _host(value: str) -> str:
+    if not re.fullmatch(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", value, re.ASCII):
+        raise ValueError("should be a host name with no scheme or port, such as vllm.default.svc.cluster.local")
+    return value
+
+
 def _moment(value: Any) -> Any:
     value = plain(value)
     return datetime(value.year, value.month, value.day) if type(value) is date else value
@@ -133,6 +139,7 @@ Text = Annotated[str, Field(min_length=1, max_length=8192), BeforeValidator(_tex
 Label = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(_text), AfterValidator(_printable)]
 Name = Annotated[Label, AfterValidator(_name)]
 HeaderName = Annotated[Label, AfterValidator(_header_name)]
+Host = Annotated[Label, AfterValidator(_host)]
 Url = Annotated[Text, AfterValidator(_url)]
 Flag = Annotated[bool, BeforeValidator(plain)]
 Integer = Annotated[int, Field(ge=-(10**9), le=10**9), BeforeValidator(_number)]

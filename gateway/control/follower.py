@@ -5,8 +5,10 @@ import contextlib
 import hashlib
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal
 
+from gateway.catalog.discovered import Addresses
 from gateway.catalog.live import LiveCatalog
 from gateway.catalog.loading import Source
 from gateway.control.data_dir import LocalCopy, Saved
@@ -125,6 +127,13 @@ class Follower:
             self.file_version = version
             self.adopt(merged, self.version)
         return True
+
+    async def use_addresses(self, addresses: Addresses) -> None:
+        async with self.lock:
+            earlier = replace(self.merged, addresses=addresses)
+            self.adopt(
+                await asyncio.to_thread(merge, earlier.source, earlier.texts, self.sealer, earlier), self.version
+            )
 
     async def merge(self, texts: Mapping[str, str], changes: Changes | None = None, last: str = "") -> Merged:
         earlier = self.merged

@@ -14,6 +14,7 @@ import orjson
 from gateway.catalog import schema
 from gateway.catalog.checks import check
 from gateway.catalog.compiler import compile_catalog
+from gateway.catalog.discovered import Addresses, expanded, names_to_resolve
 from gateway.catalog.loading import Source
 from gateway.catalog.problems import CatalogError, Location, Problem, validate
 from gateway.catalog.snapshot import Caller, Snapshot, Tenant
@@ -44,6 +45,8 @@ class Merged:
     source: Source
     texts: Mapping[str, str]  # the store's content, by address
     snapshot: Snapshot
+    addresses: Addresses = field(default_factory=dict)  # what DNS last said
+    dns_names: frozenset[str] = frozenset()
     filed: dict[str, dict[str, Any]] = field(default_factory=dict)  # the file's objects, by section and name
     stored: dict[str, dict[str, Any]] = field(default_factory=dict)  # the readable records, by kind and name
     keys: dict[str, list[KeyRecord]] = field(default_factory=dict)  # by tenant id
@@ -58,11 +61,12 @@ NO_TENANT = "belongs to a tenant that is not in the catalog, so it is refused"
 
 def merge(source: Source, texts: Mapping[str, str], sealer: Sealer, earlier: Merged, last: str = "") -> Merged:
     """Of two stored models that clash, the later by name is at fault, or else the one at the address `last`."""
-    merged = Merged(source, texts, earlier.snapshot)
+    merged = Merged(source, texts, earlier.snapshot, earlier.addresses)
     merged.filed = {section: {one.name: one for one in getattr(source.catalog, section)} for section in SECTIONS}
     _read(merged, sealer, earlier)
     sections = {section: _section(merged, section, last) for section in SECTIONS}
-    sections["providers"] = [_overlaid(provider, merged) for provider in sections["providers"]]
+    merged.dns_names = names_to_resolve(sections["providers"])
+    sections["providers"] = [_overlaid(expanded(one, merged.addresses), merged) for one in sections["providers"]]
     sections["tenants"] = _with_keys(sections["tenants"], merged, earlier)
     catalog = _checked(source.catalog.model_copy(update=sections), merged)
     merged.snapshot = _compile(catalog, source, earlier.snapshot)

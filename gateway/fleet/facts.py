@@ -21,6 +21,8 @@ class Facts:
     models: frozenset[str] | None = None  # what it lists; None until it has said
     metrics: EngineMetrics | None = None  # None when absent or stale
     healthy: bool = True  # until its probes say otherwise
+    foreign_requests: int = 0  # those that it reports beyond what the replicas have booked
     slow: bool = False  # for a sustained time, against its peers
+    slow_for: frozenset[str] = frozenset()  # the models for which it is
     ttft: float | None = None  # a moving average of the seconds to first output
     attributes: dict[str, Any] = field(default_factory=dict)  # for plugins

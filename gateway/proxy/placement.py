@@ -2,9 +2,11 @@
 
 import asyncio
 import random
+import time
 from collections.abc import Awaitable, Mapping, Sequence
 from urllib.parse import unquote
 
+from gateway.affinity.correction import can_be_judged
 from gateway.affinity.keys import derive
 from gateway.affinity.warmth import Match, interpret
 from gateway.catalog.snapshot import Caller, Model, Route, Snapshot
@@ -12,6 +14,7 @@ from gateway.errors import GatewayError
 from gateway.proxy import dispatch, ownership, penalties
 from gateway.proxy.bursts import Lead, new_keys
 from gateway.proxy.dispatch import Booking
+from gateway.proxy.feedback import Sent
 from gateway.proxy.services import Services
 from gateway.scheduling import eligibility, profiles
 from gateway.scheduling.contracts import Candidate, Request
@@ -65,6 +68,8 @@ class Placement:
         self.routes: Sequence[Route] = ()
         self.bonds: ownership.Bonds | None = None
         self.match: Match | None = None  # the index's answer, if it was asked
+        self.is_judged = False  # whether the upstream's report will be held against the answer
+        self.sent: Sent | None = None  # the latest attempt
         self.ranking: list[Candidate] = []
         self.untried: list[Candidate] = []
         self.tried: list[Candidate] = []
@@ -112,6 +117,9 @@ class Placement:
 
     def _learn(self, match: Match) -> None:
         self.match, request = match, self.request
+        if request.routing.self_correct:
+            match = self._services.corrector.correct(match, time.monotonic())
+            self.is_judged = can_be_judged(request.call.body)
         warmth = interpret(self.keys, match)
         request.caches, request.shared_tokens = warmth.caches, warmth.shared_tokens
 
@@ -169,6 +177,7 @@ class Placement:
         self.cooling += booking.cooling
         if self.match is not None and not self._recorded:
             self._record(booking.candidate.route)
+        self.sent = Sent(booking.candidate, time.monotonic())
         self._stop_leading()
         return booking
 
@@ -185,6 +194,8 @@ class Placement:
         """The booked endpoint has begun to answer."""
         assert self.booking
         candidate, offer, suspect, _ = self.booking
+        if self.sent:
+            self.sent.wait = time.monotonic() - self.sent.at
         # A failover is recorded only now: had it failed too, the first endpoint would still be the best guess.
         if self._recorded and self._recorded is not candidate.route:
             self._moved = self._record(candidate.route)
@@ -218,6 +229,8 @@ class Placement:
     def free(self, used_tokens: int) -> list[Awaitable[object]]:
         """Return the writes that the caller's next request, through another replica, must not race."""
         self._stop_leading()
+        if self._recorded and self.sent and self.sent.wait is None:
+            self._record(self._recorded, unanswered=True)
         offer = self.booking.offer if self.booking else None
         self._set_booking(None)
         freed = self._fleet.free(self.request.id, used_tokens)
@@ -239,12 +252,14 @@ class Placement:
                 self._services.metrics.bookings(one.offer.endpoint).inc(change)
         self.booking = booking
 
-    def _record(self, route: Route) -> Awaitable[object]:
+    def _record(self, route: Route, *, unanswered: bool = False) -> Awaitable[object]:
         keys, earlier = self.keys, self._recorded
         ttl = max(route.endpoint.cache_ttl, keys.cache_ttl)
         replaced = earlier.cache if earlier and earlier.cache != route.cache else None
         self._recorded = route
-        recording = Recording(route.cache, ttl, keys.tag, keys.tokens, keys.record, replaced)
+        recording = Recording(
+            route.cache, ttl, 0 if unanswered else keys.tag, keys.tokens, keys.record, replaced, unanswered
+        )
         return self._tenants.record(self._tenant, recording)
 
     def _stop_leading(self) -> None:

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from gateway.affinity.correction import Corrector
 from gateway.fleet.client import UpstreamClient
 from gateway.fleet.facts import Facts
 from gateway.fleet.listings import Listings
+from gateway.fleet.pace import Paces
 from gateway.proxy.bursts import Bursts
 from gateway.state.contract import State
 from gateway.telemetry.metrics import Metrics
@@ -25,6 +27,8 @@ class Services:
     listings: Listings
     metrics: Metrics
     queues: "Queues"
+    corrector: Corrector
+    paces: Paces
     bursts: Bursts = field(default_factory=Bursts)
     doubts: dict[str, int] = field(default_factory=dict)  # by endpoint: failures in a row that cooled nothing
     # Called as each request is settled. They must be quick, and not raise.

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from gateway.catalog.schema import Mode, Routing
 from gateway.catalog.snapshot import Route
-from gateway.scheduling import filters, pickers, scorers, tiers
+from gateway.scheduling import condition, filters, pickers, scorers, tiers
 from gateway.scheduling.contracts import Candidate, Filter, Picker, Request, Scorer
 
 _FIRST: tuple[Filter, ...] = (tiers.Suitability(), filters.InService())  # whatever the profile
@@ -52,6 +52,8 @@ def _built_in(mode: Mode, conversation_weight: float, shared_weight: float) -> P
     if mode == "fixed_order":
         return Profile([tiers.Priority()], [], pickers.FileOrder())
     if mode == "load_balance":
-        return Profile([tiers.Priority()], [load], pickers.LowestCost())
+        return Profile([tiers.Priority(), condition.Condition()], [load], pickers.LowestCost())
     cache = [(scorers.ConversationCache(), conversation_weight), (scorers.SharedPrefixCache(), shared_weight)]
-    return Profile([tiers.Priority(), tiers.PromoteHolders()], [*cache, load], pickers.LowestCost())
+    return Profile(
+        [tiers.Priority(), condition.Condition(), tiers.PromoteHolders()], [*cache, load], pickers.LowestCost()
+    )

@@ -8,13 +8,14 @@ from gateway.api.admin.routing import Call, Route
 from gateway.api.replies import json_reply
 from gateway.catalog.live import LiveCatalog
 from gateway.catalog.snapshot import Snapshot
+from gateway.fleet.report import SignalsReport
 from gateway.state.contract import Load, State
 from gateway.state.tickets import Depth
 
 
 class LoadReport:
-    def __init__(self, catalog: LiveCatalog, state: State) -> None:
-        self._catalog, self._state = catalog, state
+    def __init__(self, catalog: LiveCatalog, state: State, signals: SignalsReport) -> None:
+        self._catalog, self._state, self._signals = catalog, state, signals
 
     def routes(self) -> list[Route]:
         return [Route("GET", "/load", self._get, "What all replicas together have booked on each endpoint.")]
@@ -39,6 +40,7 @@ class LoadReport:
                     "max_concurrency": spec and spec.max_concurrency,
                     "state": spec.state if spec else "removed",
                     "cooling_seconds": round(cooling[name], 3),
+                    "signals": self._signals.of(name),
                 }
             )
         return json_reply({"data": rows, "queues": _queues(self._catalog.snapshot, load)})
