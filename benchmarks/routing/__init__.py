@@ -1,0 +1,1 @@
+"""How well a gateway routes: cache hits and time to first token on a simulated fleet."""

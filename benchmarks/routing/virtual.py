@@ -1,0 +1,92 @@
+"""Plays a scenario through Warmgate's own placement and in-process state, on a clock that jumps.
+
+It takes seconds and gives the same answer on a busy machine. It leaves out HTTP, Redis and polling, and so the
+time that a request spends in the gateway. Replicas share the state, and learn apart.
+"""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import orjson
+from multidict import CIMultiDict
+
+from benchmarks.routing.fleet import Prompt, Scenario, Served, Summary
+from benchmarks.routing.launch import catalog
+from benchmarks.routing.workloads import DECODE_SECONDS, MODEL
+from gateway.affinity.correction import Corrector
+from gateway.catalog import schema
+from gateway.catalog.compiler import compile_catalog
+from gateway.fleet.facts import Facts
+from gateway.fleet.pace import Paces
+from gateway.proxy import feedback
+from gateway.proxy.dispatch import Booking
+from gateway.proxy.placement import Placement
+from gateway.proxy.services import Services
+from gateway.state.contract import Options, State
+from gateway.state.memory import MemoryState
+from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.outcome import Outcome
+from providers.call import Call
+from providers.usage import Usage
+
+
+class Simulation:
+    def __init__(self, scenario: Scenario, shape: str, routing: dict[str, Any], replicas: int) -> None:
+        self._scenario, self._shape, self._workers = scenario, shape, scenario.workers()
+        spec = schema.Catalog.model_validate(catalog([*range(1, scenario.size + 1)], routing))
+        self._snapshot, state = compile_catalog(spec, {}), MemoryState(Options())
+        self.replicas = [_replica(state) for _ in range(replicas)]
+        self._served: dict[int, Served] = {}
+        self._now = 0.0
+
+    def run(self) -> Summary:
+        order = itertools.count()
+        events = [(row.at, next(order), self._request(index)) for index, row in enumerate(self._scenario.rows)]
+        with mock.patch.multiple("time", time=lambda: self._now, monotonic=lambda: self._now):
+            while events:
+                self._now, _, request = heapq.heappop(events)
+                if (then := next(request, None)) is not None:
+                    heapq.heappush(events, (then, next(order), request))
+        return self._scenario.summary(self._served)
+
+    def _request(self, index: int) -> Iterator[float]:
+        """Yields the moments that it waits for."""
+        row, snapshot, services = self._scenario.rows[index], self._snapshot, self.replicas[index % len(self.replicas)]
+        route, body = row.request(index, self._shape)
+        call = Call(route.partition("/")[0], route, orjson.dumps(body), body, True, CIMultiDict())
+        model = snapshot.models[MODEL]
+        services.paces.review(self._now)
+        placement = Placement(services, snapshot, str(index), snapshot.anonymous, model, MODEL, call)
+        _finish(placement.find_routes())
+        _finish(placement.admit(None))
+        placement.rank()
+        booking = _finish(placement.book())
+        assert isinstance(booking, Booking)
+        worker = self._workers[model.routes.index(booking.candidate.route)]
+        served = self._served[index] = worker.prefill(Prompt.of("".join(row.texts())), self._now)
+        yield served.first_token_at
+        placement.prefill_done()
+        placement.served({})
+        yield served.first_token_at + row.output_tokens * DECODE_SECONDS
+        placement.free(0)
+        usage = Usage(served.tokens, row.output_tokens, served.cached)
+        outcome = Outcome("", 0, streamed=True, status=200, ttft=served.first_token_at - row.at, usage=usage)
+        feedback.learn(services, placement, outcome)
+
+
+def _replica(state: State) -> Services:
+    facts: dict[str, Facts] = {}
+    nothing: Any = None  # no upstream is called, and nothing is queued
+    return Services(state, nothing, facts, nothing, Metrics(), nothing, Corrector(), Paces(facts))
+
+
+def _finish(coroutine: Any) -> Any:
+    """With the in-process state, nothing is ever waited for."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value
+    raise RuntimeError("the placement waited")
