@@ -43,6 +43,7 @@ class RankedCandidate(Spec):
     endpoint: str
     url: str
     model: str
+    key_index: int
     rank: int
     tier: int
     cost: float
@@ -159,6 +160,7 @@ def _describe(rank: int, standing: selection.Standing, asked: str) -> dict[str, 
         "endpoint": route.endpoint.id,
         "url": _base_url(route.endpoint),
         "model": route.upstream_model(asked),
+        "key_index": route.endpoint.accounts.index(route.account),
         "rank": rank,
         "tier": candidate.tier,
         "cost": round(standing.cost, 1),

@@ -223,3 +223,11 @@ async def test_the_queue_outlives_redis(own_redis, lone, gateways):
 
         await eventually(is_shared)
     assert (await during).status == 200
+
+
+async def test_polling_covers_for_a_redis_user_that_may_not_publish(own_redis, lone, gateways):
+    own_redis.call("ACL", "SETUSER", "default", "resetchannels")
+    lone.replicas = gateways.replicas(2, lone.catalog(), env={"WARMGATE_REDIS_URL": own_redis.url})
+    async with lone.busy(1):
+        task = await join(lone, via=1)
+    assert (await task).status == 200

@@ -219,6 +219,5 @@ async def test_the_openapi_document_matches_the_routes_and_who_may_use_them(gate
         for method, operation in item.items():
             assert (await gateway.request(method.upper(), path, key=tenant)).status == 401
             status = (await gateway.request(method.upper(), path, key=reader)).status
-            assert (
-                (status == 403) == (method != "get" or path.endswith("/export")) == ("full" in operation["description"])
-            )
+            needs_full_key = (method != "get" and not path.endswith("/select")) or path.endswith("/export")
+            assert (status == 403) == needs_full_key == ("full" in operation["description"])
