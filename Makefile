@@ -11,13 +11,14 @@ SECONDS ?= 60
 SCRIPT = $(or $(PYTHON),$(error Python 3.11 or later is needed: install it, or name it with PYTHON=)) -m scripts
 BIN := .venv/bin
 GGUF := .cache/smollm2.gguf
+CLIENTS := .cache/clients/installed
 export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
 
 # Rows of scripts/programs.py. Outside CI, the tests of an optional program that cannot be had are skipped.
 TEST_PROGRAMS := redis-server
 OPTIONAL_TEST_PROGRAMS := haproxy docker-compose valkey-server redis-6.2
 
-.PHONY: help run test lint format pytest test-faults faults-long fuzz test-install test-real lock clean dev
+.PHONY: help run test lint format pytest test-faults faults-long fuzz test-install test-real test-clients lock clean dev
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -43,7 +44,7 @@ format: dev ## Fix what ruff can fix
 
 pytest: dev ## Only the tests; ARGS= picks some, WORKERS=0 runs them in one process
 	@$(SCRIPT).programs $(TEST_PROGRAMS) --optional $(OPTIONAL_TEST_PROGRAMS)
-	$(BIN)/pytest -n $(WORKERS) --ignore tests/real_backend --ignore tests/e2e/test_install.py $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --ignore tests/real_backend --ignore tests/clients --ignore tests/e2e/test_install.py $(ARGS)
 
 test-faults: dev ## Break replicas, Redis and upstreams under load, briefly
 	@$(SCRIPT).programs redis-server
@@ -65,6 +66,12 @@ test-real: dev $(GGUF) ## Measure cache reuse on real llama.cpp servers (about 1
 	@$(SCRIPT).programs redis-server llama-server
 	$(BIN)/pytest -rP --show-capture=stdout tests/real_backend $(ARGS)
 
+# The clients run in a network namespace that has only loopback, so they can reach nothing but the test's gateway.
+test-clients: dev $(CLIENTS) ## Run Codex CLI and Claude Code through the gateway, onto a mock (Linux only)
+	@$(SCRIPT).programs redis-server node
+	unshare --map-root-user --net sh -c 'PATH="$$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$$@"' sh \
+		$(BIN)/pytest tests/clients $(ARGS)
+
 dev: ## Only set up .venv, with the development tools
 	@$(SCRIPT).environment .venv requirements/dev.txt --project
 
@@ -73,6 +80,13 @@ $(GGUF): scripts/make_gguf.py
 	@$(SCRIPT).environment .cache/gguf-venv requirements/real-backend.txt
 	HF_HUB_DISABLE_TELEMETRY=1 .cache/gguf-venv/bin/python scripts/make_gguf.py $@.part
 	mv $@.part $@
+
+$(CLIENTS): tests/clients/package.json
+	@$(SCRIPT).programs node
+	mkdir -p $(@D)
+	cp $< $(@D)
+	npm install --prefix $(@D) --ignore-scripts --no-package-lock --no-audit --no-fund
+	touch $@
 
 COMPILE = UV_PYTHON_DOWNLOADS=never .cache/lock-venv/bin/uv pip compile --quiet --universal --python-version 3.11 \
 	--custom-compile-command 'make lock' $(ARGS)
