@@ -154,7 +154,7 @@ class Exchange:
             remove += [name for name in exact if name not in body]
             put |= {name: value for name, value in body.items() if value is not exact[name]}
             if adapts:
-                changed, dropped = history.adapt(call.format, body, steering.foreign)
+                changed, dropped = history.adapt(call.format, self._site.dialect, body, steering.foreign)
                 put |= changed
                 self.dropped += dropped
         if call.format == "messages" and self._site.dialect != "anthropic":

@@ -26,7 +26,7 @@ def without_billing(system: object) -> object | None:
     return [system[0] | {"text": rest}, *system[1:]] if rest else system[1:]
 
 
-def adapt(format: str, body: Json, foreign: Container[str]) -> tuple[Json, list[str]]:
+def adapt(format: str, dialect: str, body: Json, foreign: Container[str]) -> tuple[Json, list[str]]:
     """Remove reasoning that another format or account issued. `body` is checked, and is ours to change.
 
     Returns the top-level fields to replace, and what was left out.
@@ -34,7 +34,7 @@ def adapt(format: str, body: Json, foreign: Container[str]) -> tuple[Json, list[
     name = "input" if format == "responses" else "messages"
     if type(body.get(name)) is not list:
         return {}, []
-    editor = _Editor(foreign)
+    editor = _Editor(dialect, foreign)
     edit = {"chat": editor.chat, "responses": editor.responses, "messages": editor.messages}[format]
     put: Json = {name: [item for item in body[name] if edit(item)]}
     dropped = ["reasoning.history"] if editor.removed else []
@@ -47,7 +47,8 @@ def adapt(format: str, body: Json, foreign: Container[str]) -> tuple[Json, list[
 class _Editor:
     """Each method edits one message or item, and says whether to keep it."""
 
-    def __init__(self, foreign: Container[str]) -> None:
+    def __init__(self, dialect: str, foreign: Container[str]) -> None:
+        self._dialect = dialect
         self._foreign = foreign
         self.removed = self.renamed = False
 
@@ -62,6 +63,9 @@ class _Editor:
                 holder[name], self.removed = bare, True
         if any(map(is_our_detail, dicts(message.get("reasoning_details")))):
             del message["reasoning_details"]
+            self.removed = True
+        # Our replies show reasoning in this field, which OpenAI's own API does not have.
+        if self._dialect == "openai" and message.pop("reasoning_content", None) is not None:
             self.removed = True
         return True
 
