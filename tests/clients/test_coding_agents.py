@@ -66,8 +66,7 @@ class Desk:
 
 @pytest.fixture
 def desk(tmp_path, gateways):
-    pool = FormatPool("any", speaks("vllm", 2, target={"params": {"drop": ["tools.web_search"]}}))
-    pool.definition["name"] = "*"
+    pool = FormatPool("any", speaks("vllm", 2, target={"params": {"drop": ["tools.web_search"]}}), name="*")
     with pool.upstreams[0], pool.upstreams[1]:
         yield Desk(tmp_path, pool, gateways(pool.catalog() | {"tenants": [{"name": "dev", "keys": [KEY]}]}))
 

@@ -64,5 +64,5 @@ async def test_a_prompt_that_is_too_long_is_refused_in_each_surfaces_shape(gatew
             body = request_body(surface, upstream_format, prose(8000), stream=True)
             reply = await gateway.post(PATHS[surface], body)
             assert reply.status == 400 and "context" in reply.json["error"]["message"], reply
-            if surface != upstream_format:  # an error in the client's own format passes through untouched
-                refusal(surface, reply, 400)
+            if surface == "messages":  # the server's own errors have OpenAI's shape, even on that route
+                assert refusal(surface, reply, 400).startswith("prompt is too long")

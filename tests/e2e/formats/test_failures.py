@@ -12,9 +12,10 @@ from tests.support.formats.bedrock import frame
 from tests.support.formats.kinds import each_kind, speaks
 from tests.support.formats.loops import TOOLS, anthropic_client
 from tests.support.formats.surfaces import PATHS, SURFACES, ask, refusal, request_body, said, stream_error
+from tests.support.gateways import Reply
 from tests.support.pools import user
 from tests.support.processes import eventually
-from tests.support.scripts import Gate, edited_stream, hang, reply
+from tests.support.scripts import Gate, edited_stream, reply
 from tests.support.upstream import ANSWER
 
 FORMATS = ("chat", "responses", "messages", "gemini", "converse", "invoke")
@@ -23,26 +24,30 @@ TENANTS = [
     {"name": "barred", "keys": ["dummy-barred"], "models": ["other"]},
     {"name": "pair", "keys": ["dummy-pair"], "limits": {"concurrency": 2}},
     {"name": "slow", "keys": ["dummy-slow"], "limits": {"rpm": 3}},
-    {"name": "poor", "keys": ["dummy-poor"], "budget": {"usd": 0.01}},
+    {"name": "poor", "keys": ["dummy-poor"], "budget": {"usd": 0.01}, "models": ["priced"]},
 ]
 each_surface = pytest.mark.parametrize("surface", SURFACES)
 
 
-def halfway(ending):
-    """The usual stream, until some of its text is out; then the pieces that `ending` makes of the Turn."""
+def halfway(ending, gate):
+    """The usual stream, until some of its text is out; after the gate, the pieces that `ending` makes of the Turn."""
 
     def edit(turn):
         events = list(turn.events())
-        return [*events[: len(events) // 2 + 1], *ending(turn)]
+        return [*events[: len(events) // 2 + 1], gate, *ending(turn)]
 
     return edited_stream(edit)
+
+
+def open_stream(pool, surface):
+    return pool.gateway.open("POST", PATHS[surface], json=request_body(surface, pool.model, stream=True))
 
 
 def upstream_error(turn):
     return [turn.upstream.error_event(turn.seen)]
 
 
-@pytest.mark.pool(speaks("chat"), price={"input": 1e6, "output": 1e6})
+@pytest.mark.pool(speaks("chat"))
 @each_surface
 async def test_the_gateways_own_refusals_take_the_surfaces_shape(pool, surface):
     refusal(surface, await ask(pool, surface, key="dummy-wrong"), 401, "invalid_api_key")
@@ -51,9 +56,15 @@ async def test_the_gateways_own_refusals_take_the_surfaces_shape(pool, surface):
     refusal(surface, await pool.gateway.post(PATHS[surface], unknown), 404, "model_not_found")
     for body in (b'{"model": ', b"[]", b"{}"):
         refusal(surface, await pool.gateway.post(PATHS[surface], body), 400, "bad_request")
-    broke = await ask(pool, surface, key="dummy-poor")
-    refusal(surface, broke, 429, "insufficient_quota")
-    assert broke.headers["x-should-retry"] == "false"
+    assert pool.counts() == [0]
+
+
+@pytest.mark.pool(speaks("chat"), name="priced", price={"input": 1e6, "output": 1e6})
+async def test_a_budget_holds_on_every_surface(pool):
+    for surface in SURFACES:
+        answer = await ask(pool, surface, key="dummy-poor")
+        refusal(surface, answer, 429, "insufficient_quota")
+        assert answer.headers["x-should-retry"] == "false"
     assert pool.counts() == [0]
 
 
@@ -104,24 +115,28 @@ async def test_a_broken_stream_ends_in_the_surfaces_error_event(pool, kind, surf
         return [b'event: content_block_delta\ndata: {"broken": \n\n']
 
     for ending in (upstream_error, garbled, lambda turn: []):
-        pool.upstream.script(halfway(ending))
-        answer = await ask(pool, surface, stream=True)
-        assert b"Hello" in answer.body
-        stream_error(surface, answer)
+        gate = Gate()
+        pool.upstream.script(halfway(ending, gate))
+        async with open_stream(pool, surface) as stream:
+            begun = await stream.content.readuntil(b"Hello")
+            gate.release()
+            stream_error(surface, Reply(stream.status, stream.headers, begun + await stream.content.read()))
 
 
 @pytest.mark.pool(speaks("gemini"))
 async def test_the_sdks_raise_on_a_broken_stream(pool):
-    pool.upstream.always = halfway(upstream_error)
-    client, turns = pool.gateway.openai(), [user("Hi")]
-    with pytest.raises(openai.APIError):
-        [chunk async for chunk in await client.chat.completions.create(model=pool.model, messages=turns, stream=True)]
-    with pytest.raises((openai.APIError, RuntimeError)):
-        async with client.responses.stream(model=pool.model, input=turns) as events:
-            await events.get_final_response()
-    with pytest.raises(anthropic.APIStatusError):
-        async with anthropic_client(pool.gateway).messages.stream(model=pool.model, messages=turns, max_tokens=99) as s:
-            await s.get_final_message()
+    client, claude, turns = pool.gateway.openai(), anthropic_client(pool.gateway), [user("Hi")]
+    for create, request, error in (
+        (client.chat.completions.create, {"messages": turns}, openai.APIError),
+        (client.responses.create, {"input": turns}, openai.APIError),
+        (claude.messages.create, {"messages": turns, "max_tokens": 99}, anthropic.APIError),
+    ):
+        gate = Gate()
+        pool.upstream.script(halfway(upstream_error, gate))
+        events = await create(model=pool.model, stream=True, **request)
+        gate.release()
+        with pytest.raises(error):
+            [event async for event in events]
 
 
 @each_kind(FORMATS[1:])
@@ -134,8 +149,8 @@ async def test_a_reply_that_cannot_be_converted_is_an_upstream_error(pool, kind)
 @each_kind(["messages", "responses", "gemini"])
 @each_surface
 async def test_a_client_that_leaves_frees_everything(pool, kind, surface):
-    pool.upstream.script(halfway(lambda turn: [hang]))
-    async with pool.gateway.open("POST", PATHS[surface], json=request_body(surface, pool.model, stream=True)) as stream:
+    pool.upstream.script(halfway(upstream_error, Gate()))
+    async with open_stream(pool, surface) as stream:
         await stream.content.readuntil(b"Hello")
         assert await pool.load() == [1]
     await eventually(lambda: pool.upstream.last.cancelled, "the upstream to be hung up on")

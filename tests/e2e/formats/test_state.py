@@ -50,6 +50,14 @@ async def test_a_continuation_reaches_the_account_that_made_its_state(pool, stre
 
 
 @spread
+async def test_state_outweighs_load(pool):
+    response, upstream = await create(pool)
+    async with pool.busy(5, pin=pool.upstreams.index(upstream)):
+        reply = await ask(pool, "responses", via=1, previous_response_id=response["id"])
+        assert pool.upstreams[pool.served(reply)] is upstream
+
+
+@spread
 async def test_state_does_not_fail_over(pool):
     response, upstream = await create(pool)
     upstream.always = refuse(429, headers={"retry-after": "20"})
@@ -115,14 +123,14 @@ async def test_where_nothing_is_stored_the_caller_is_told_to_send_store_false(po
     response = (await ask(pool, "responses")).json
     reference = {"type": "item_reference", "id": response["output"][-1]["id"]}
     for state in ({"previous_response_id": response["id"]}, {"input": [reference, user("And?")]}):
-        assert "store: false" in refusal("responses", await ask(pool, "responses", **state), 400, "bad_request")
+        assert "'store': false" in refusal("responses", await ask(pool, "responses", **state), 400, "bad_request")
     assert pool.counts() == [1]
 
 
 @pytest.mark.pool(speaks("responses", stores_responses=False))
 async def test_a_native_upstream_may_be_declared_to_store_nothing(pool):
     response, _ = await create(pool)
-    assert "store: false" in refusal("responses", await ask(pool, "responses", **continuations(response)[0]), 400)
+    assert "'store': false" in refusal("responses", await ask(pool, "responses", **continuations(response)[0]), 400)
 
 
 async def signed_turn(pool):

@@ -98,7 +98,7 @@ class ChatUpstream(OpenAIUpstream):
         need(not waiting, "An assistant message with 'tool_calls' must be followed by tool messages.")
         need(content is not None or message.get("tool_calls"), f"{where}.content: expected a string, got null.")
         need(message.get("tool_calls") != [], f"{where}.tool_calls: empty array.")
-        (prompt.system if role in ("system", "developer") else prompt.texts).extend(texts)
+        (prompt.system if role in ("system", "developer") else prompt.texts).extend(filter(None, texts))
         if thought := message.get("reasoning_content") or message.get("reasoning"):
             prompt.thoughts.append(thought)
         for call in message.get("tool_calls") or []:

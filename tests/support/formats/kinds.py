@@ -40,6 +40,10 @@ def each_kind(kinds=tuple(KINDS), endpoints=1, **model_fields):
 
 
 class FormatPool(Pool):
+    def __init__(self, *args, **model_fields):
+        super().__init__(*args, **model_fields)
+        self.model = self.definition["name"]
+
     def _endpoint(self, provider_name, spec, fields):
         endpoint = super()._endpoint(provider_name, spec, fields)
         plain = self.upstreams.pop()
