@@ -7,7 +7,7 @@ from tests.support.formats.chat import ChatUpstream
 from tests.support.formats.gemini import GeminiUpstream
 from tests.support.formats.messages import MessagesUpstream
 from tests.support.formats.responses import ResponsesUpstream
-from tests.support.pools import Pool, provider
+from tests.support.pools import UPSTREAM_KEY, Pool, provider
 
 # The provider's type, its mock, the upstream's model, and the provider's further fields.
 KINDS = {
@@ -45,9 +45,8 @@ class FormatPool(Pool):
         self.model = self.definition["name"]
 
     def _endpoint(self, provider_name, spec, fields):
-        endpoint = super()._endpoint(provider_name, spec, fields)
-        plain = self.upstreams.pop()
-        self.upstreams.append(mock := spec["mock"](spec["type"], keys=plain.keys, **spec["upstream"]))
-        if "auth" in endpoint:
-            del endpoint["api_key"]
-        return endpoint | {"url": mock.url}
+        keys = fields.get("api_keys", [UPSTREAM_KEY])
+        name, mock = f"e{len(self.upstreams)}", spec["mock"](spec["type"], keys=keys, **spec["upstream"])
+        self.upstreams.append(mock)
+        self.endpoints.append(f"{provider_name}/{name}")
+        return {"name": name, "url": mock.url} | ({} if "auth" in fields else {"api_keys": keys}) | fields
