@@ -38,6 +38,34 @@ async def test_an_sdk_finishes_a_tool_loop(pool, kind, client):
     assert [seen.refused for seen in pool.upstream.requests] == [None] * 6
 
 
+@pytest.mark.pool(speaks("invoke", formats=["converse"]))
+async def test_claude_finishes_a_tool_loop_over_converse_too(pool):
+    pool.upstream.calls, pool.upstream.thinks = CALLS, True
+    for surface in SURFACES:
+        assert await LOOPS[surface](pool.gateway, pool.model, True) == ANSWER
+        seen = pool.upstream.last
+        assert (seen.route, seen.prompt.results, seen.prompt.thoughts) == ("converse-stream", RESULTS, [THOUGHT])
+
+
+@each_kind()
+async def test_a_history_may_be_looser_than_the_upstream_allows(pool, kind):
+    function = {"name": "weather", "arguments": "{}"}
+    messages = [
+        {"role": "assistant", "content": "Welcome."},
+        user(QUESTION),
+        {"role": "assistant", "tool_calls": [{"id": name, "type": "function", "function": function} for name in "ab"]},
+        *({"role": "tool", "tool_call_id": name, "content": f"Result {name}."} for name in "ba"),
+        {"role": "system", "content": "Be brief."},
+        user("Sum up."),
+    ]
+    for fields in ({}, {"tools": TOOLS["chat"]}, {"tools": TOOLS["chat"], "tool_choice": "none"}):
+        assert said("chat", await ask(pool, "chat", messages=messages, **fields)) == ANSWER
+        seen = pool.upstream.last
+        assert all(text in seen.raw for text in (b"Welcome.", b"Result a.", b"Result b.", b"Be brief.", b"Sum up."))
+        # Gemini pairs results with calls by their order.
+        assert seen.prompt.results in ([], ["Result a.", "Result b."])
+
+
 @each_kind()
 async def test_a_chat_client_that_keeps_only_the_standard_fields_finishes_too(pool, kind):
     pool.upstream.calls, pool.upstream.thinks = CALLS, True
