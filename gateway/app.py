@@ -45,6 +45,7 @@ from gateway.history.recorder import Recorder
 from gateway.proxy import feedback
 from gateway.proxy.queueing import Queues
 from gateway.proxy.services import Services
+from gateway.scheduling.contracts import Replica
 from gateway.settings import ADMIN_KEY_FILE, SECRET_KEY_FILE, Settings, is_loopback
 from gateway.state.contract import Options, State
 from gateway.state.history import Caps, History
@@ -56,6 +57,7 @@ from gateway.state.redis.history import RedisHistory
 from gateway.state.redis.link import Link
 from gateway.telemetry.logs import LogWriter
 from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.plugin_faults import PluginFaults
 from gateway.telemetry.report import Reporter
 from gateway.telemetry.traces import open_tracer
 
@@ -100,7 +102,8 @@ async def build(settings: Settings, source: Source, logs: LogWriter, reload: asy
         anonymous = settings.allow_anonymous or is_loopback(settings.host)
         access = StoreAccess(follower, anonymous=anonymous, allowed_hosts=settings.allowed_host)
         queues = Queues(catalog, access, metrics)
-        services = Services(state, client, facts, listings, metrics, queues, Corrector(), Paces(facts))
+        replica = Replica(settings.region, PluginFaults(lambda plugin: metrics.plugin_faults(plugin).inc()))
+        services = Services(state, client, facts, listings, metrics, queues, Corrector(), Paces(facts), replica)
         signals = await _watch_fleet(follower, services, stack)
 
         if catalog.store_read and not (access.is_open or catalog.snapshot.tenants):

@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     drain_delay: Pause = 0
     drain_timeout: Pause = 300
     max_body_bytes: ByteSize = Field(ByteSize(64 << 20), gt=0)
+    region: str | None = None  # endpoints in any other cost more
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
 
     admin_key: SecretStr | None = None

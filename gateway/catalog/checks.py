@@ -1,6 +1,6 @@
 """What only the whole catalog can show: duplicates, dangling names, and budgets that could not be kept."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from gateway.catalog import schema
 from gateway.catalog.discovered import declared_url
@@ -9,13 +9,17 @@ from gateway.catalog.prices import Price, listed_price
 from gateway.catalog.problems import CatalogError, Location, Problem
 from gateway.catalog.values import nearest
 from providers.credentials import CredentialError, signer_for
+from providers.disaggregation import TRANSFERS
 from providers.registry import TYPES
 
+Check = Callable[[schema.Catalog], Iterable[Problem]]  # for what only a higher layer can judge, such as plugins
 
-def check(catalog: schema.Catalog, price_list: Mapping[str, Price]) -> None:
+
+def check(catalog: schema.Catalog, price_list: Mapping[str, Price], *more: Check) -> None:
     problems = [*_providers(catalog), *_models(catalog), *_tenants(catalog)] or [
         *_prices(catalog, price_list),
         *_passthroughs(catalog),
+        *(problem for one in more for problem in one(catalog)),
     ]
     if problems:
         raise CatalogError(problems)
@@ -49,6 +53,8 @@ def _providers(catalog: schema.Catalog) -> Iterator[Problem]:
 
 def _endpoint(at: Location, type_name: str, endpoint: schema.Endpoint) -> Iterator[Problem]:
     kind = TYPES[type_name]
+    if endpoint.role != "both" and type_name not in TRANSFERS:
+        yield Problem((*at, "role"), f"only the types {' and '.join(TRANSFERS)} can hand a prompt between workers")
     if not (url := declared_url(endpoint) or kind.default_url_in(endpoint.region)):
         or_region = ", unless there is a region" if kind.default_url_in("region") else ""
         yield Problem((*at, "url"), f"is required for the type {type_name}{or_region}")
@@ -61,17 +67,32 @@ def _endpoint(at: Location, type_name: str, endpoint: schema.Endpoint) -> Iterat
 
 def _models(catalog: schema.Catalog) -> Iterator[Problem]:
     providers = [provider.name for provider in catalog.providers]
+    prefilling = {p.name for p in catalog.providers if any(endpoint.role == "prefill" for endpoint in p.endpoints)}
     names: list[tuple[Location, str]] = []
     for i, model in enumerate(catalog.models):
         names.append((("models", i, "name"), model.name))
         names += ((("models", i, "aliases", j), alias) for j, alias in enumerate(model.aliases))
         if model.aliases and any(map(is_pattern, (model.name, *model.aliases))):
             yield Problem(("models", i, "aliases"), "a pattern can neither have an alias nor be one")
+        yield from _split(("models", i), model)
+        if not (model.handler or model.profiles) and any(target.provider in prefilling for target in model.targets):
+            yield Problem(
+                ("models", i, "handler"), "its targets have prefill workers, so it needs 'handler: disaggregated'"
+            )
         for j, target in enumerate(model.targets):
             if target.provider not in providers:
                 message = f"no provider is named '{target.provider}'; {nearest(target.provider, providers)}"
                 yield Problem(("models", i, "targets", j, "provider"), message)
     yield from _repeats(names, "another model or alias is named '{name}'")
+
+
+def _split(at: Location, model: schema.Model) -> Iterator[Problem]:
+    if all(target.weight is None for target in model.targets):
+        return
+    if any((target.weight is None) != target.fallback_only for target in model.targets):
+        yield Problem((*at, "targets"), "in a split, each target needs either a weight or 'fallback_only: true'")
+    elif not any(target.weight for target in model.targets):
+        yield Problem((*at, "targets"), "in a split, some weight must be above 0")
 
 
 def _tenants(catalog: schema.Catalog) -> Iterator[Problem]:

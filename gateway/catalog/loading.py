@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.catalog import schema
-from gateway.catalog.checks import check
+from gateway.catalog.checks import Check, check
 from gateway.catalog.prices import Price, read_price_list
 from gateway.catalog.problems import CatalogError, Problem, validate
 from gateway.catalog.yaml_text import Document
@@ -28,15 +28,15 @@ class Source:
     files: tuple[Path, ...] = ()  # what it was read from
 
 
-def load_file(path: Path, variables: Mapping[str, str]) -> Source:
+def load_file(path: Path, variables: Mapping[str, str], *more: Check) -> Source:
     try:
         raw = _read(path, ())
     except CatalogError as error:
         raise CatalogError(error.problems, str(path)) from None
-    return parse_file(raw, path, variables)
+    return parse_file(raw, path, variables, *more)
 
 
-def parse_file(raw: bytes, path: Path, variables: Mapping[str, str]) -> Source:
+def parse_file(raw: bytes, path: Path, variables: Mapping[str, str], *more: Check) -> Source:
     document = None
     try:
         document = Document(raw, variables)
@@ -49,7 +49,7 @@ def parse_file(raw: bytes, path: Path, variables: Mapping[str, str]) -> Source:
         if source.catalog.prices_file:
             prices = path.parent / Path(source.catalog.prices_file).expanduser()
             source = Source(source.catalog, read_price_list(_read(prices, ("prices_file",))), (path, prices))
-        check(source.catalog, source.price_list)
+        check(source.catalog, source.price_list, *more)
     except CatalogError as error:
         problems = error.problems
         if document:

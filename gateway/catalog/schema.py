@@ -2,7 +2,7 @@
 
 import hashlib
 from datetime import date
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
@@ -11,10 +11,13 @@ from gateway.catalog import values as v
 from providers.call import CAPABILITIES
 from providers.registry import TYPES
 
+MAX_PLUGINS = 32  # in any one list
+
 Period = Literal["day", "week", "month", "total"]
 Mode = Literal["cache_affinity", "fixed_order", "load_balance"]
 Format = Annotated[str, v.one_of("chat", "responses", "messages", "gemini", "converse")]
 Capability = Annotated[str, v.one_of(*CAPABILITIES)]
+Role = Annotated[Literal["prefill", "decode", "both"], v.one_of("prefill", "decode", "both")]
 EndpointState = Literal["active", "draining", "disabled"]
 
 
@@ -107,6 +110,9 @@ class Endpoint(Spec):
     region: v.Label | None = None
     model_map: dict[v.Label, v.Label] = {}
     labels: dict[v.Label, v.Label] = {}
+    role: Role = "both"
+    bootstrap_host: v.Label | None = None  # of an SGLang prefill worker; by default, the host in its URL
+    bootstrap_port: Annotated[v.Count, Field(le=65535)] = 8998
     cache_scope: v.Label | None = None
     state: Annotated[EndpointState, v.one_of("active", "draining", "disabled")] = "active"
 
@@ -177,6 +183,7 @@ class Target(Spec):
     provider: v.Name
     model: v.Label | None = None
     fallback_only: v.Flag = False
+    weight: v.Amount | None = None  # its share of the model's conversations
     capabilities: Annotated[list[Capability], v.Listed] = list(CAPABILITIES)
     context_window: v.Count | None = None
     params: Params | None = None
@@ -191,6 +198,27 @@ class Queue(Spec):
     max_bytes: v.Count = 256 << 20  # of the waiting requests' bodies
 
 
+class Plugin(Spec):
+    type: v.Label
+    params: dict[v.Label, v.Json] = {}
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return {"type": data} if isinstance(data, str) else data
+
+
+class WeightedPlugin(Plugin):
+    weight: v.Amount | None = None
+
+
+class Profile(Spec):
+    name: v.Name = "default"
+    extends: Annotated[Literal[Mode, "none"], v.one_of(*get_args(Mode), "none")] | None = None  # the model's mode
+    filters: Annotated[list[Plugin], Field(max_length=MAX_PLUGINS), v.Listed] = []
+    scorers: Annotated[list[WeightedPlugin], Field(max_length=MAX_PLUGINS), v.Listed] = []
+    picker: Plugin | None = None
+
+
 class Model(Spec):
     name: v.Label
     aliases: Annotated[list[v.Label], v.Listed] = []
@@ -202,6 +230,9 @@ class Model(Spec):
     keep_priority_on_conversion: v.Flag = False
     strip_foreign_reasoning: v.Flag = False
     targets: list[Target] = Field(min_length=1)
+    profiles: Annotated[list[Profile], Field(max_length=MAX_PLUGINS), v.Listed] = []
+    handler: Plugin | None = None
+    hooks: Annotated[list[Plugin], Field(max_length=MAX_PLUGINS), v.Listed] = []
     price: Price | None = None
     queue: Queue | None = None
 
@@ -279,6 +310,7 @@ class Routing(Spec):
     warm_reserve: v.Share = 0.2
     self_correct: v.Flag = True
     slow_after: v.Pause = 10  # how long an endpoint must stay slow to lose its conversations; 0 is never
+    other_region_tokens: v.Amount = 2000
 
 
 class Holds(Spec):

@@ -73,7 +73,7 @@ class Route:
 _nearest = lru_cache(maxsize=1024)(nearest)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Model:
     name: str
     pattern: Patterns | None

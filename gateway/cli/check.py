@@ -10,8 +10,9 @@ def check(file: Annotated[Path, Argument(help="The catalog to check.")]) -> None
     """Validate a catalog, and print each endpoint's final URL. No upstream is contacted."""
     from gateway.catalog.compiler import compile_catalog
     from gateway.catalog.loading import load_file
+    from gateway.scheduling import plans
     from gateway.scheduling.summary import summarize
     from gateway.settings import environment
 
-    source = load_file(file, environment())
+    source = load_file(file, environment(), plans.problems)
     print(summarize(compile_catalog(source.catalog, source.price_list)))

@@ -57,12 +57,13 @@ def serve(
 
 def _source(settings: "Settings") -> "Source":
     from gateway.catalog import loading
+    from gateway.scheduling import plans
     from gateway.settings import environment
 
     if settings.config and settings.upstream:
         raise StartupError("Give --config or --upstream, not both.")
     if settings.config:
-        return loading.load_file(settings.config, environment())
+        return loading.load_file(settings.config, environment(), plans.problems)
     return loading.from_upstreams(settings.upstream) if settings.upstream else loading.from_variables(environment())
 
 

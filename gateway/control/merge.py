@@ -20,6 +20,7 @@ from gateway.catalog.problems import CatalogError, Location, Problem, validate
 from gateway.catalog.snapshot import Caller, Snapshot, Tenant
 from gateway.control.records import KINDS, AdminKey, KeyRecord
 from gateway.control.sealing import Locked, Sealer
+from gateway.scheduling import plans
 
 SECTIONS = ("providers", "models", "tenants")
 
@@ -149,7 +150,7 @@ def _checked(catalog: schema.Catalog, merged: Merged) -> schema.Catalog:
     """Take out what the checks refuse, until they pass. The file's come first, so are never the duplicate."""
     while True:
         try:
-            check(catalog, merged.source.price_list)
+            check(catalog, merged.source.price_list, plans.problems)
         except CatalogError as error:
             merged.faults += (_fault(problem, catalog, merged) for problem in error.problems)
             # A budget on an unpriced model stays: the request path refuses that use, and serves the rest.

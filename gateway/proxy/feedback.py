@@ -20,7 +20,7 @@ class Sent:
 
 
 def learn(services: Services, placement: "Placement", outcome: Outcome) -> None:
-    if not (sent := placement.sent):
+    if not (sent := placement.sent) or outcome.prefill_endpoint:  # then its wait and count are another worker's
         return
     request, route, now = placement.request, sent.candidate.route, time.monotonic()
     usage = None if outcome.estimated else outcome.usage

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from aiohttp import web
 
 from gateway.errors import GatewayError
-from gateway.proxy import ownership, verdicts
+from gateway.proxy import disaggregation, hooks, ownership, verdicts
 from gateway.proxy.attempt import Attempt, Ending
 from gateway.proxy.dispatch import Booking
 from gateway.proxy.downstream import Downstream
@@ -101,7 +101,7 @@ class Job:
     def _prepare(self, booking: Booking) -> Attempt:
         candidate, outcome, headers = booking.candidate, self._outcome, self._downstream.headers
         route = candidate.route
-        exchange = exchange_for(self._placement, route)
+        exchange = exchange_for(self._placement, candidate)
         outcome.endpoint, outcome.affinity = route.endpoint.id, candidate.known_by
         outcome.attempts += 1
         outcome.sent.append((outcome.endpoint, perf_counter() - outcome.started))
@@ -117,6 +117,13 @@ class Job:
             exchange.headers |= context_of(self._request.call.headers)
         if not exchange.streamed:
             self._placement.guess_prefill()
+        if handler := self._placement.plan.disaggregated:
+            outcome.prefill_endpoint = ""
+            headers.pop(disaggregation.HEADER, None)
+            if handler.wants_prefill(self._request, candidate):
+                return disaggregation.TwoLegs(
+                    self._services, self._placement, exchange, route, self._downstream, self, outcome
+                )
         return Attempt(self._request.call, exchange, route, self._downstream, self)
 
     def on_output(self) -> None:
@@ -150,6 +157,8 @@ class Job:
             self._writes.append(written)
         for observe in self._services.observers:
             observe(self._placement, self._outcome)
+        if self._placement.plan.hooks:
+            hooks.after_response(self._placement.plan.hooks, self._request, self._outcome)
         self._attempt = None  # it points back here, and a cycle would keep the body until a collection
 
     def _charge(self) -> Charge | None:

@@ -16,7 +16,7 @@ from gateway.proxy.bursts import Lead, new_keys
 from gateway.proxy.dispatch import Booking
 from gateway.proxy.feedback import Sent
 from gateway.proxy.services import Services
-from gateway.scheduling import eligibility, profiles
+from gateway.scheduling import eligibility, plans
 from gateway.scheduling.contracts import Candidate, Request
 from gateway.state.contract import Admission, Cooldown, Hold, Probe, Recording, Refused
 from gateway.state.tickets import Ticket
@@ -63,7 +63,10 @@ class Placement:
             services.facts,
             output if is_named else 0,
             urgency_of(caller, call.headers.get("x-warmgate-urgency")),
+            conversation=keys.identity,
+            replica=services.replica,
         )
+        self.plan = plans.plan_for(model, snapshot.spec.routing)
         self.pin = unquote(call.headers.get("x-warmgate-pin", "").strip())
         self.routes: Sequence[Route] = ()
         self.bonds: ownership.Bonds | None = None
@@ -127,6 +130,7 @@ class Placement:
         """Go on under a catalog that came into force while the request waited."""
         self.snapshot, request = snapshot, self.request
         request.caller, request.model, request.routing = caller, model, snapshot.spec.routing
+        self.plan = plans.plan_for(model, request.routing)
         request.urgency = urgency_of(caller, request.call.headers.get("x-warmgate-urgency"))
         self._uses_index = model.spec.mode == "cache_affinity" and request.call.generates
         self.match, request.caches, request.shared_tokens = None, {}, 0
@@ -153,11 +157,12 @@ class Placement:
         return match
 
     def rank(self) -> None:
-        request = self.request
-        self.ranking = profiles.for_mode(request.model.spec.mode, request.routing).rank(request, self.routes)
+        self.ranking = self.plan.rank(self.request, self.routes)
         self.untried = self.ranking.copy()
         if not self.ranking:
-            raise GatewayError("no_endpoints", "Every endpoint that could serve this request is disabled or draining.")
+            spec = self.request.model.spec
+            why = "disabled, draining or filtered out" if spec.profiles or spec.handler else "disabled or draining"
+            raise GatewayError("no_endpoints", f"Every endpoint that could serve this request is {why}.")
 
     async def preview(self) -> Booking | Refused:
         """What `book` would book now."""
@@ -207,17 +212,18 @@ class Placement:
         for cooldown in penalties.for_rate_headers(reply_headers, offer, self.request.routing.warm_reserve):
             self._fleet.cool(cooldown)
 
-    def failed(self, failure: Failure) -> float:
-        """Cool what the failure calls for, and return for how many seconds."""
-        assert self.booking
-        if failure.kind is Kind.REQUEST and self.booking.suspect:
-            self._fleet.recover(self.booking.offer)  # it answered, so the probe has done its job
+    def failed(self, failure: Failure, booking: Booking | None = None) -> float:
+        """Cool what the failure calls for, and return for how many seconds. A prefill leg gives its own booking."""
+        booking = booking or self.booking
+        assert booking
+        if failure.kind is Kind.REQUEST and booking.suspect:
+            self._fleet.recover(booking.offer)  # it answered, so the probe has done its job
         # Under a pattern the name is the caller's, who could otherwise fill the table with made-up ones.
-        is_callers_name = failure.kind is Kind.MODEL and self.booking.candidate.route.model is None
-        if is_callers_name or not (cooldown := penalties.for_failure(failure, self.booking.offer)):
+        is_callers_name = failure.kind is Kind.MODEL and booking.candidate.route.model is None
+        if is_callers_name or not (cooldown := penalties.for_failure(failure, booking.offer)):
             return 0
-        if penalties.may_be_the_requests_fault(failure) and not self.booking.suspect:
-            doubts, endpoint = self._services.doubts, self.booking.offer.endpoint
+        if penalties.may_be_the_requests_fault(failure) and not booking.suspect:
+            doubts, endpoint = self._services.doubts, booking.offer.endpoint
             doubts[endpoint] = doubts.get(endpoint, 0) + 1
             if doubts[endpoint] < penalties.MAX_DOUBTS:
                 self._doubted.append(cooldown)

@@ -10,6 +10,7 @@ from gateway.fleet.facts import Facts
 from gateway.fleet.listings import Listings
 from gateway.fleet.pace import Paces
 from gateway.proxy.bursts import Bursts
+from gateway.scheduling.contracts import Replica
 from gateway.state.contract import State
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.outcome import Outcome
@@ -29,6 +30,7 @@ class Services:
     queues: "Queues"
     corrector: Corrector
     paces: Paces
+    replica: Replica = field(default_factory=Replica)
     bursts: Bursts = field(default_factory=Bursts)
     doubts: dict[str, int] = field(default_factory=dict)  # by endpoint: failures in a row that cooled nothing
     # Called as each request is settled. They must be quick, and not raise.

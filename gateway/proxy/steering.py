@@ -1,13 +1,14 @@
 """A request as one route is to get it, with what keeps the provider's own cache warm."""
 
 from gateway.catalog.schema import hash_key
-from gateway.catalog.snapshot import Route
 from gateway.errors import bad_request
 from gateway.proxy.placement import Placement
+from gateway.scheduling.contracts import Candidate
 from providers.exchange import Exchange, Invalid, Steering, prepare
 
 
-def exchange_for(placement: Placement, route: Route) -> Exchange:
+def exchange_for(placement: Placement, candidate: Candidate) -> Exchange:
+    route = candidate.route
     request, endpoint, identity = placement.request, route.endpoint, placement.keys.identity
     call, provider = request.call, endpoint.provider
     steering = Steering(
@@ -19,8 +20,11 @@ def exchange_for(placement: Placement, route: Route) -> Exchange:
     )
     wire, _ = route.wire(call.format, request.asked) or (call.format, 0)
     try:
-        return prepare(call, endpoint.site, wire, route.upstream_model(request.asked), route.params, steering)
+        exchange = prepare(call, endpoint.site, wire, route.upstream_model(request.asked), route.params, steering)
     except Invalid as invalid:
         raise bad_request(invalid.message, invalid.field) from None
     except RecursionError:
         raise bad_request("The body's JSON is nested too deeply.") from None
+    for hook in placement.plan.hooks:
+        exchange.headers |= hook.before_request(request, candidate)
+    return exchange

@@ -1,13 +1,39 @@
 """What filters, scorers and pickers see and return."""
 
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Literal, Protocol
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, ClassVar, Literal, Protocol
 
 from gateway.affinity.warmth import Warm
 from gateway.catalog.schema import Routing
 from gateway.catalog.snapshot import Caller, Model, Route
+from gateway.telemetry.plugin_faults import PluginFaults
 from providers.exchange import Call
+
+DEFAULT_WEIGHT = 2000.0  # in tokens: as much as ten active requests
+
+
+class EndpointMetrics(Protocol):
+    """What a server says of itself."""
+
+    @property
+    def waiting(self) -> int: ...
+
+    @property
+    def running(self) -> int: ...
+
+    @property
+    def kv_use(self) -> float | None: ...
+
+    @property
+    def loras_loaded(self) -> frozenset[str]: ...
+
+    @property
+    def loras_loading(self) -> frozenset[str]: ...
+
+    @property
+    def max_loras(self) -> int: ...
 
 
 class EndpointFacts(Protocol):
@@ -16,6 +42,29 @@ class EndpointFacts(Protocol):
     @property
     def models(self) -> frozenset[str] | None:
         """The models that it lists, or None if it has not said."""
+
+    @property
+    def metrics(self) -> EndpointMetrics | None: ...
+
+    @property
+    def healthy(self) -> bool: ...
+
+    @property
+    def slow(self) -> bool: ...
+
+    @property
+    def ttft(self) -> float | None: ...
+
+    @property
+    def attributes(self) -> Mapping[str, Any]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Replica:
+    """The process that does the ranking."""
+
+    region: str | None = None
+    faults: PluginFaults = field(default_factory=PluginFaults)
 
 
 @dataclass(slots=True)
@@ -34,6 +83,8 @@ class Request:
     output_tokens: int = 0  # the limit that it names, capped; 0 if it names none
     urgency: int = 0  # higher goes first in a queue
     issuers: Container[Route] | None = None  # the routes that can read the state or signatures in it, if it has any
+    conversation: int = 0  # the same on each of its turns, whatever the mode; 0 if there is nothing to go by
+    replica: Replica = field(default_factory=Replica)
 
 
 @dataclass(slots=True, eq=False)
@@ -72,6 +123,10 @@ class Scorer:
     kind: ClassVar[Literal["affinity", "distribution", "balance"]]
     # A live scorer's shortfall multiplies the endpoint's booked load, which is known only as the booking is made.
     live: ClassVar[bool] = False
+    reads_index: ClassVar[bool] = False
+
+    def default_weight(self, routing: Routing) -> float:
+        return DEFAULT_WEIGHT
 
     def stake(self, request: Request) -> float:
         return 1.0
@@ -84,3 +139,38 @@ class Picker(Protocol):
     """Puts candidates in order, best first. Among equal costs, the booking follows this order."""
 
     def pick(self, request: Request, candidates: list[Candidate]) -> list[Candidate]: ...
+
+
+Results = Mapping[str, list[Candidate]]  # the ranking of each profile that has run; empty if it failed
+
+
+class Handler:
+    """Chooses which of a model's profiles run, round by round, and whose ranking the request follows."""
+
+    def next_profiles(self, request: Request, waiting: Sequence[str], results: Results) -> Sequence[str] | None:
+        """An empty round is the last. None refuses the request."""
+        raise NotImplementedError
+
+    def primary(self, request: Request, results: Results) -> str | None:
+        raise NotImplementedError
+
+
+def in_fixed_order(
+    candidates: Iterable[Candidate], key: Callable[[Candidate], Any] = attrgetter("demotion", "priority")
+) -> list[Candidate]:
+    """Their order holds within each tier. Each then gets a tier of its own, so the booking only checks for room."""
+    ordered = sorted(candidates, key=key)
+    for tier, candidate in enumerate(ordered):
+        candidate.tier = tier
+    return ordered
+
+
+def metrics_of(request: Request, candidates: Sequence[Candidate]) -> list[EndpointMetrics | None]:
+    return [facts.metrics if (facts := request.facts.get(c.route.endpoint.id)) else None for c in candidates]
+
+
+def or_average(scores: Sequence[float | None]) -> list[float]:
+    """An endpoint that reports nothing should neither draw all the traffic nor lose it."""
+    known = [score for score in scores if score is not None]
+    average = sum(known) / len(known) if known else 1.0
+    return [average if score is None else score for score in scores]

@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from gateway.catalog.schema import Mode, Routing
 from gateway.catalog.snapshot import Route
-from gateway.scheduling import condition, filters, pickers, scorers, tiers
+from gateway.scheduling import condition, filters, tiers
+from gateway.scheduling.builtin.booked_load_scorer import BookedLoad
+from gateway.scheduling.builtin.file_order_picker import FileOrder
+from gateway.scheduling.builtin.locality_scorer import Locality
+from gateway.scheduling.builtin.max_score_picker import MaxScore
+from gateway.scheduling.builtin.prefix_scorer import Prefix
+from gateway.scheduling.builtin.shared_prefix_scorer import SharedPrefix
 from gateway.scheduling.contracts import Candidate, Filter, Picker, Request, Scorer
 
 _FIRST: tuple[Filter, ...] = (tiers.Suitability(), filters.InService())  # whatever the profile
+_DISTRIBUTING: tuple[Scorer, ...] = (BookedLoad(), Locality())
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,17 +49,13 @@ class Profile:
 
 
 def for_mode(mode: Mode, routing: Routing) -> Profile:
-    return _built_in(mode, routing.conversation_weight, routing.shared_weight)
-
-
-@lru_cache(maxsize=16)
-def _built_in(mode: Mode, conversation_weight: float, shared_weight: float) -> Profile:
-    load = (scorers.BookedLoad(), 1.0)
     if mode == "fixed_order":
-        return Profile([tiers.Priority()], [], pickers.FileOrder())
+        return Profile([tiers.Priority()], [], FileOrder())
     if mode == "load_balance":
-        return Profile([tiers.Priority(), condition.Condition()], [load], pickers.LowestCost())
-    cache = [(scorers.ConversationCache(), conversation_weight), (scorers.SharedPrefixCache(), shared_weight)]
-    return Profile(
-        [tiers.Priority(), condition.Condition(), tiers.PromoteHolders()], [*cache, load], pickers.LowestCost()
-    )
+        return Profile([tiers.Priority(), condition.Condition()], _weighted(routing, *_DISTRIBUTING), MaxScore())
+    scorers = _weighted(routing, Prefix(), SharedPrefix(), *_DISTRIBUTING)
+    return Profile([tiers.Priority(), condition.Condition(), tiers.PromoteHolders()], scorers, MaxScore())
+
+
+def _weighted(routing: Routing, *scorers: Scorer) -> list[tuple[Scorer, float]]:
+    return [(scorer, scorer.default_weight(routing)) for scorer in scorers]

@@ -37,8 +37,18 @@ def _endpoint(endpoint: Endpoint) -> str:
 def _model(model: Model, snapshot: Snapshot) -> Iterator[str]:
     aliases = f", also {', '.join(model.spec.aliases)}" if model.spec.aliases else ""
     yield f"{model.name}{aliases}  ({model.spec.mode})"
+    total = sum(target.weight or 0 for target in model.spec.targets)
     for target in model.spec.targets:
-        yield f"  {target.provider} serves it as {target.model or model.name}"
+        share = "" if target.weight is None else f", for {target.weight / total:.1%} of conversations"
+        yield f"  {target.provider} serves it as {target.model or model.name}{share}"
+    for profile in model.spec.profiles:
+        own = [*profile.filters, *profile.scorers, *filter(None, [profile.picker])]
+        parts = [profile.extends or model.spec.mode, *(one.type for one in own)]
+        yield f"  profile {profile.name}: {' + '.join(parts)}"
+    if model.spec.handler:
+        yield f"  handler: {model.spec.handler.type}"
+    if total or model.spec.profiles or model.spec.handler:
+        return  # the order depends on the request
     for client_format in CLIENTS:
         yield f"  {client_format}: {_order(model, snapshot, client_format)}"
 

@@ -7,6 +7,7 @@ from providers.call import needs
 
 # Each demotion outweighs all of those after it.
 FALLBACK_DEMOTION = 1 << 20
+ZERO_WEIGHT_DEMOTION = 1 << 19
 CAPABILITY_DEMOTION = 1 << 12
 NOT_ISSUER_DEMOTION = 1 << 8
 CONVERSION_DEMOTION = 1 << 4
@@ -32,7 +33,7 @@ class Suitability:
                 candidate.demote(CAPABILITY_DEMOTION, f"lacks_{capability}")
             _, candidate.format_distance = route.wire(call.format, request.asked) or ("", 0)
             keeps = model.spec.keep_priority_on_conversion or route.endpoint.provider.keep_priority_on_conversion
-            if candidate.format_distance and not keeps:
+            if candidate.format_distance and not keeps and route.target.weight is None:  # a split is a choice made
                 candidate.demote(CONVERSION_DEMOTION, "conversion")
         return candidates
 

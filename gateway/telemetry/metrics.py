@@ -37,6 +37,7 @@ class Metrics:
         self._failovers = counter("failovers", "Attempts that an upstream failed.", "endpoint", "reason")
         self._cache = counter("cache_results", "Diagnosed requests: hit, or the miss's reason.", "model", "result")
         self._lost = counter("cache_lost_tokens", "Tokens that could have been cached and were not.", "model", "result")
+        self.plugin_faults = counter("plugin_faults", "Calls in which a plugin raised, or gave a bad answer.", "plugin")
         self._ttft = histogram(
             "ttft_seconds", "From arrival to first output, for streams.", _WAITS, "model", "endpoint"
         )

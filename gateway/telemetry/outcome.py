@@ -28,6 +28,7 @@ class Outcome:
     streamed: bool = False
     endpoint: str = ""
     upstream_id: str = ""
+    prefill_endpoint: str = ""  # if another worker read the prompt; the cached count is then that one's
     affinity: str = "none"
     queue_depth: int = 0  # when it joined, itself included; 0 if it never waited
     queue_wait: float = 0.0

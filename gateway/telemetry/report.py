@@ -49,6 +49,8 @@ def _fields(outcome: Outcome, seconds: float) -> dict[str, Any]:
         fields["queue_ms"] = round(outcome.queue_wait * 1000, 1)
     if outcome.code:
         fields["code"] = outcome.code
+    if outcome.prefill_endpoint:
+        fields["prefill_endpoint"] = outcome.prefill_endpoint
     if outcome.failures:
         fields["failures"] = [failure._asdict() for failure in outcome.failures]
     if outcome.ttft is not None:

@@ -1,0 +1,51 @@
+"""A decode worker, and a prefill worker when enough of the prompt is uncached there."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from gateway.catalog import values as v
+from gateway.catalog.snapshot import Route
+from gateway.scheduling.builtin.role_filter import Role
+from gateway.scheduling.contracts import Candidate, Filter, Handler, Request, Results
+from providers.disaggregation import TRANSFERS
+
+DECODE, PREFILL = "decode", "prefill"
+
+
+@dataclass(frozen=True)
+class Disaggregated(Handler):
+    """The prefill profile's round comes after the booking, since only that settles which decode worker it is."""
+
+    roles: ClassVar[Mapping[str, Filter]] = {DECODE: Role(["decode", "both"]), PREFILL: Role(["prefill"])}
+
+    min_uncached_tokens: v.Amount = 512
+
+    def next_profiles(self, request: Request, waiting: Sequence[str], results: Results) -> Sequence[str]:
+        return () if results else (DECODE,)
+
+    def primary(self, request: Request, results: Results) -> str | None:
+        return DECODE
+
+    def wants_prefill(self, request: Request, decode: Candidate) -> bool:
+        call, endpoint = request.call, decode.route.endpoint
+        wire, _ = decode.route.wire(call.format, request.asked) or ("", 0)
+        if endpoint.spec.role != "decode" or not call.generates or wire not in ("chat", "completions"):
+            return False
+        if not TRANSFERS[endpoint.provider.type].sequential:
+            return True  # its decode workers do no prefill at all
+        prompts = call.body.get("prompt") if call.format == "completions" else None
+        is_batch = type(prompts) is list and len(prompts) > 1 and type(prompts[0]) is not int
+        if is_batch or call.body.get("n") not in (None, 1):
+            return False  # one handover describes one sequence
+        return request.tokens - decode.cached_tokens >= self.min_uncached_tokens
+
+    def partners(self, request: Request, decode: Route, routes: Sequence[Route]) -> list[Route]:
+        """A KV cache means something only to the same model on the same kind of server."""
+
+        def kind(route: Route) -> object:
+            wire = route.wire(request.call.format, request.asked)
+            return route.endpoint.provider.type, route.upstream_model(request.asked), wire
+
+        wanted = kind(decode)
+        return [route for route in routes if route.endpoint.spec.role == "prefill" and kind(route) == wanted]
