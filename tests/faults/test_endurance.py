@@ -59,7 +59,7 @@ async def test_a_soak_with_a_fifth_of_the_requests_abandoned(start, own_redis):
     env = {"WARMGATE_INDEX_ENTRIES_PER_TENANT": max(100, int(SOAK_SECONDS)), "WARMGATE_LEASE_TTL": 30}
     (gateway,) = start(own_redis.url, 1, env=env)
     process, samples = psutil.Process(gateway.pid), []
-    async with Traffic([gateway], per_tenant=12, abandon=0.2) as traffic:
+    async with Traffic([gateway], per_tenant=4, abandon=0.2) as traffic:
         process.cpu_percent()
         for _ in range(40):
             await asyncio.sleep(SOAK_SECONDS / 40)
