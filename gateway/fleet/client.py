@@ -1,23 +1,40 @@
-"""HTTP to upstreams. aiohttp's exceptions end here: they quote URLs, which may hold keys."""
+"""HTTP to upstreams. aiohttp's exceptions end here: they quote URLs, which may hold keys.
 
+This uses aiohttp's connector (DNS, TLS, proxies, the pool) and its parser, but not its session, which costs as
+much again for what a gateway must not do: keep cookies, which would cross tenants, and follow redirects, which would
+carry keys to other hosts.
+"""
+
+import asyncio
+import base64
 import socket
-from collections.abc import Mapping
-from contextvars import ContextVar
+import ssl
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 from aiohttp.connector import Connection
+from multidict import CIMultiDictProxy
 from yarl import URL
 
 from gateway import __version__
 from providers.credentials import CredentialError
 from providers.failures import Failure, Kind, broken
 
-UPSTREAM_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, TimeoutError, CredentialError)
+UPSTREAM_ERRORS = (
+    aiohttp.ClientError,
+    aiohttp.http.HttpProcessingError,
+    aiohttp.EofStream,
+    OSError,
+    TimeoutError,
+    CredentialError,
+)
 _IDLE_SECONDS = 4.0  # uvicorn, and so vLLM and SGLang, close an idle connection after 5
 _CONNECT_TIMEOUT_STATUS = 504
+_READ_BUFFER = 1 << 16  # reading pauses at twice this, which is what a slow client can make us hold
+_OWN_HEADERS = {"user-agent": f"warmgate/{__version__}", "accept": "*/*", "accept-encoding": "identity"}
 
 
 @dataclass(slots=True)
@@ -28,16 +45,49 @@ class Progress:
     reused: bool = False
 
 
-_progress: ContextVar[Progress] = ContextVar("progress")
+class Response:
+    """Its connection goes back to the pool when the body has all come. Close it if you stop before that."""
+
+    __slots__ = ("connection", "content", "headers", "status")
+
+    def __init__(
+        self, connection: Connection, status: int, headers: CIMultiDictProxy[str], content: aiohttp.StreamReader
+    ) -> None:
+        self.connection: Connection | None = connection
+        self.status, self.headers, self.content = status, headers, content
+        content.on_eof(self._release)
+
+    async def __aenter__(self) -> "Response":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if connection := self.connection:
+            self.connection = None
+            _abort(connection)
+
+    def _release(self) -> None:
+        connection = self.connection
+        transport = connection.transport if connection else None
+        # With bytes unsent, it answered before it had read the request.
+        if connection and transport and not (transport.is_closing() or transport.get_write_buffer_size()):
+            self.connection = None
+            connection.release()
+        self.close()
 
 
-class _Connector(aiohttp.TCPConnector):
-    async def connect(self, *arguments: Any, **options: Any) -> Connection:
-        connection = await super().connect(*arguments, **options)
-        progress, marks = _progress.get(), vars(connection.protocol)
-        progress.connected, progress.reused = True, marks.get("warmgate_used", False)
-        marks["warmgate_used"] = True
-        return connection
+def _abort(connection: Connection) -> None:
+    if transport := connection.transport:
+        transport.abort()  # closing would first wait for a stalled upstream to take the rest of the body
+    connection.close()
+
+
+class _Target(NamedTuple):
+    request: aiohttp.ClientRequest  # never sent: it tells the connector where to connect
+    line: str
+    headers: dict[str, str]
 
 
 def _keepalive_socket(address: Any) -> socket.socket:
@@ -50,29 +100,20 @@ def _keepalive_socket(address: Any) -> socket.socket:
     return sock
 
 
-def _session(**pooling: Any) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=_Connector(limit=0, socket_factory=_keepalive_socket, **pooling),
-        cookie_jar=aiohttp.DummyCookieJar(),  # cookies would cross tenants
-        headers={"user-agent": f"warmgate/{__version__}", "accept-encoding": "identity"},
-        max_field_size=1 << 16,
-    )
-
-
-@lru_cache(maxsize=4096)
-def _parsed(url: str) -> URL:
-    return URL(url, encoded=True)
-
-
 @lru_cache(maxsize=64)
 def _timeout(connect: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=None, connect=connect, ceil_threshold=1e9)
 
 
 class UpstreamClient:
-    def __init__(self) -> None:
-        self._pooled = _session(keepalive_timeout=_IDLE_SECONDS)
-        self._fresh = _session(force_close=True)
+    def __init__(
+        self, tls: ssl.SSLContext | bool = True, proxy_for: Callable[[URL], URL | None] = lambda _: None
+    ) -> None:
+        self._loop, self._proxy_for = asyncio.get_running_loop(), proxy_for
+        options: dict[str, Any] = {"limit": 0, "socket_factory": _keepalive_socket, "ssl": tls}
+        self._pooled = aiohttp.TCPConnector(keepalive_timeout=_IDLE_SECONDS, **options)
+        self._fresh = aiohttp.TCPConnector(force_close=True, **options)
+        self._target = lru_cache(maxsize=4096)(self._make_target)
 
     async def close(self) -> None:
         await self._pooled.close()
@@ -80,26 +121,56 @@ class UpstreamClient:
 
     async def send(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, connect: float, progress: Progress
-    ) -> aiohttp.ClientResponse:
-        _progress.set(progress)
-        # Redirects are not followed: aiohttp would carry `x-api-key` to another host.
-        options: dict[str, Any] = {
-            "data": body,
-            "headers": headers,
-            "timeout": _timeout(connect),
-            "allow_redirects": False,
-        }
-        try:
-            return await self._pooled.request(method, _parsed(url), **options)
-        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
-            if not progress.reused:
-                raise
-        # The pooled connection had died while idle. If it had not, the upstream may bill this request twice.
-        progress.connected = False
-        return await self._fresh.request(method, _parsed(url), **options)
+    ) -> Response:
+        target, connector = self._target(method, url), self._pooled
+        fields = {**target.headers, **headers}
+        if body or method == "POST":
+            fields["content-length"] = str(len(body or b""))
+        head = "\r\n".join([target.line, *map(": ".join, fields.items()), "\r\n"])
+        if not head.count("\n") == head.count("\r") == len(fields) + 2:
+            raise ValueError("a header holds a line break")
+        message = [head.encode(errors="surrogateescape"), body or b""]
+        while True:
+            connection = await connector.connect(target.request, [], _timeout(connect))
+            try:
+                return await _exchange(connection, message, progress)
+            except BaseException as error:
+                _abort(connection)
+                if not (progress.reused and isinstance(error, aiohttp.ClientConnectionError)):
+                    raise
+            # The pooled connection had died while idle. If it had not, the upstream may bill this request twice.
+            progress.connected, connector = False, self._fresh
+
+    def _make_target(self, method: str, url: str) -> _Target:
+        parsed = URL(url, encoded=True)
+        proxy = self._proxy_for(parsed)
+        request = aiohttp.ClientRequest(method, parsed, loop=self._loop, proxy=proxy)
+        headers = {"host": request.headers["host"]} | _OWN_HEADERS
+        if not proxy or request.is_ssl():  # for TLS, the connector makes a tunnel through the proxy
+            return _Target(request, f"{method} {parsed.raw_path_qs} HTTP/1.1", headers)
+        if proxy.user:
+            login = f"{proxy.user}:{proxy.password or ''}".encode()
+            headers["proxy-authorization"] = f"Basic {base64.b64encode(login).decode()}"
+        return _Target(request, f"{method} {parsed} HTTP/1.1", headers)
 
 
-async def read_up_to(response: aiohttp.ClientResponse, limit: int) -> tuple[bytes, bool]:
+async def _exchange(connection: Connection, message: list[bytes], progress: Progress) -> Response:
+    protocol, transport = connection.protocol, connection.transport
+    assert protocol is not None
+    marks = vars(protocol)
+    progress.connected, progress.reused = True, "warmgate_used" in marks
+    marks["warmgate_used"] = True
+    if transport is None or transport.is_closing():
+        raise aiohttp.ServerDisconnectedError
+    protocol.set_response_params(read_until_eof=True, read_bufsize=_READ_BUFFER, max_field_size=1 << 16)
+    transport.writelines(message)
+    while True:
+        reply, content = await protocol.read()
+        if reply.code >= 200 or reply.code == 101:  # the others only say that the real one is coming
+            return Response(connection, reply.code, reply.headers, content)
+
+
+async def read_up_to(response: Response, limit: int) -> tuple[bytes, bool]:
     """The body, and whether that is all of it."""
     pieces, size = [], 0
     while piece := await response.content.readany():

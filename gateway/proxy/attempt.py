@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-import aiohttp
-
 from gateway.catalog.snapshot import Route
-from gateway.fleet.client import UPSTREAM_ERRORS, Progress, UpstreamClient, failure_of, read_up_to
+from gateway.fleet.client import UPSTREAM_ERRORS, Progress, Response, UpstreamClient, failure_of, read_up_to
 from gateway.proxy import splice
 from gateway.proxy.deadlines import Deadlines
 from gateway.proxy.downstream import EVENT_STREAM, JSON, ClientGone, Downstream
@@ -99,7 +97,7 @@ class Attempt:
                 else:
                     response.close()
 
-    async def _receive(self, response: aiohttp.ClientResponse) -> Ending | Failure:
+    async def _receive(self, response: Response) -> Ending | Failure:
         if not 200 <= response.status < 300:
             return await _refusal(response)
         content_type = response.headers.get("content-type", JSON)
@@ -129,7 +127,7 @@ class Attempt:
                 self._downstream.headers[name] = value
         self._listener.on_output()
 
-    async def _stream(self, response: aiohttp.ClientResponse, relay: Relay, content_type: str) -> Ending | Failure:
+    async def _stream(self, response: Response, relay: Relay, content_type: str) -> Ending | Failure:
         self._relay = relay
         read, downstream, deadlines = response.content.readany, self._downstream, self._deadlines
         now = asyncio.get_running_loop().time
@@ -171,7 +169,7 @@ class Attempt:
                 return relay.failure
 
 
-async def _refusal(response: aiohttp.ClientResponse) -> Failure:
+async def _refusal(response: Response) -> Failure:
     try:
         async with asyncio.timeout(_ERROR_BODY_SECONDS):
             body, _ = await read_up_to(response, MAX_ERROR_BYTES)

@@ -9,6 +9,8 @@ from collections.abc import Callable
 
 import aiohttp
 
+from gateway.fleet.client import Response
+
 
 class Splice(asyncio.Protocol):
     __slots__ = ("_content", "_inner", "_on_chunk", "_transport", "_woken")
@@ -68,7 +70,7 @@ class Splice(asyncio.Protocol):
             self._transport.set_protocol(self._inner)
 
 
-async def flow(response: aiohttp.ClientResponse, on_chunk: Callable[[bytes], bytes | None]) -> bytes:
+async def flow(response: Response, on_chunk: Callable[[bytes], bytes | None]) -> bytes:
     """Hand each chunk to `on_chunk` until the body ends, or it returns the output that it could not deal with."""
     transport = response.connection.transport if response.connection else None
     if transport is None or transport.is_closing():
