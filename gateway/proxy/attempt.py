@@ -142,7 +142,7 @@ class Attempt:
         opening = bytearray()
         while True:
             output = await splice.flow(response, pass_on) if self.started else b""
-            if not (output or relay.done or relay.failure or relay.state_ids):
+            if not self.started or not (output or relay.done or relay.failure or relay.state_ids):
                 output = relay.feed(chunk) if (chunk := await read()) else relay.finish()
             if not self.started:
                 if relay.failure:
