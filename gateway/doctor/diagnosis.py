@@ -10,7 +10,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from gateway.affinity.keys import Keys
-from gateway.doctor.turns import Part, Turn, relate
+from gateway.doctor.turns import Part, Turn, follows, relate
 
 Reason = Literal[
     "first_seen",
@@ -62,6 +62,9 @@ class Diagnosis(Struct, array_like=True, gc=False):
 
 def diagnose(visit: Visit, earlier: Turn | None) -> Diagnosis:
     turn, cached = visit.turn, visit.cached
+    if earlier and cached and earlier.tokens - cached <= SLACK_TOKENS < cached and follows(visit.keys, earlier):
+        idle = turn.at - earlier.at  # the usual case, settled quickly
+        return Diagnosis(None, earlier.tokens, previous=(earlier.request, earlier.endpoint, idle if idle > 0 else 0.0))
     if earlier and earlier.ready_at > turn.at and earlier.count >= turn.count:
         earlier = None  # they ran side by side, so neither could read what the other left
     relation = relate(visit.keys, earlier) if earlier else None

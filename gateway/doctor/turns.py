@@ -9,6 +9,7 @@ from gateway.affinity.prefix import Chain
 from providers.usage import BYTES_PER_TOKEN
 
 FIRST_MESSAGES, LAST_MESSAGES = 16, 32  # of a longer conversation, only these messages' hashes are kept
+_SECOND_TURN = 12  # the most messages that a second turn is taken to have, with the results of parallel tool calls
 
 Part = Literal["tools", "system", "message"]
 
@@ -75,14 +76,23 @@ def names(keys: Keys) -> tuple[list[int], list[int]]:
         both = [keys.tag ^ messages[0], keys.tag]
         return both, both
     # Many conversations open with the same words. From the first reply on, each has a name of its own.
-    return messages[1::-1], messages[:2][-1:]
+    if len(messages) == 1:
+        return messages, messages
+    own = [messages[1]]
+    return messages[1::-1] if len(messages) <= _SECOND_TURN else own, own
+
+
+def follows(keys: Keys, earlier: Turn) -> bool:
+    """Whether it repeats the earlier request's messages, all of them and unchanged."""
+    messages = keys.chain.messages
+    return len(messages) >= earlier.count and messages[earlier.count - 1] == earlier.messages[-1]
 
 
 def relate(keys: Keys, earlier: Turn) -> Relation | None:
     """None if `earlier` seems to be from another conversation."""
     chain, named = keys.chain, is_named(keys)
     count = len(chain.messages)
-    same, exact = _same_messages(chain.messages, earlier)
+    same, exact = (earlier.count, True) if follows(keys, earlier) else _same_messages(chain.messages, earlier)
     extends = same == earlier.count
     # A replaced last message is a new question or a retry: nothing that could have been reused is gone.
     rewritten = not extends and (
@@ -108,8 +118,6 @@ def relate(keys: Keys, earlier: Turn) -> Relation | None:
 
 def _same_messages(messages: list[int], earlier: Turn) -> tuple[int, bool]:
     """How many messages are known to be unchanged, and whether the next is known to differ."""
-    if len(messages) >= earlier.count and messages[earlier.count - 1] == earlier.messages[-1]:
-        return earlier.count, True
     shared = min(len(messages), earlier.count)
     later = range(max(FIRST_MESSAGES, earlier.count - LAST_MESSAGES), shared)
     same = 0

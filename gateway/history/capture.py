@@ -8,7 +8,6 @@ from gateway.doctor.diagnosis import REPORTS_WRITES, Visit
 from gateway.doctor.turns import Turn, kept_messages
 from gateway.history.records import MAX_CANDIDATES, Record, Routing, Standing
 from gateway.proxy.placement import Placement
-from gateway.scheduling.contracts import Candidate
 from gateway.telemetry.outcome import Outcome
 from providers.usage import Usage
 
@@ -104,9 +103,8 @@ def _visit(record: Record, placement: Placement, usage: Usage) -> Visit:
         kind not in REPORTS_WRITES or bool(usage.cached_tokens or usage.cache_write_tokens),
         bool(failing) and (route.target.fallback_only or placement.request.model.spec.mode == "fixed_order"),
     )
-    visit = Visit(keys, turn, usage.cached_tokens, kind, failing)
-    if not placement.pin:
-        visit.offered = _InService(placement.ranking)
+    in_service = [one.route.cache for one in placement.ranking if "unhealthy" not in one.demoted_by]
+    visit = Visit(keys, turn, usage.cached_tokens, kind, failing, None if placement.pin else in_service)
     if placement.bonds:
         visit.partial = placement.bonds.continues_stored
     if placement.match and placement.match.found:
@@ -115,15 +113,3 @@ def _visit(record: Record, placement: Placement, usage: Usage) -> Visit:
             if position and (position < best or (position == best and cache == route.cache)):
                 best, visit.indexed_cache, visit.indexed_tokens = position, cache, keys.lookup_tokens[position - 1]
     return visit
-
-
-class _InService:
-    """Only a request that moved is asked about, so a large pool is not walked for the others."""
-
-    __slots__ = ("_ranking",)
-
-    def __init__(self, ranking: list[Candidate]) -> None:
-        self._ranking = ranking
-
-    def __contains__(self, cache: object) -> bool:
-        return any(one.route.cache == cache and "unhealthy" not in one.demoted_by for one in self._ranking)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from dataclasses import replace
 from time import monotonic
 
 from msgspec import msgpack
@@ -16,12 +15,13 @@ from gateway.proxy.placement import Placement
 from gateway.state.history import MAX_BATCH, History
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.outcome import Outcome
+from providers.usage import Usage
 
 MAX_WAITING = 4096  # requests not yet written; beyond it new ones are dropped, and counted
-_MAX_TALLY = 500  # groups of sums not yet written
+_MAX_TALLY = 1000  # groups of sums not yet written
 # A quiet replica writes at once, so that a next turn through another replica finds this one. A busy one has
 # used up its burst, and writes a batch in each interval.
-_INTERVAL, _BURST = 0.05, 40
+_INTERVAL, _BURST = 0.1, 60
 _TALLY_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
@@ -115,6 +115,6 @@ class Recorder:
             found = record.diagnosis = diagnose(visit, _decode(earlier) if earlier else None)
             if found.lost and price:
                 cached = (usage.cached_tokens or 0) + found.lost
-                ideal = replace(usage, cached_tokens=cached)
-                ideal.cache_write_tokens = max(0, usage.cache_write_tokens - found.lost)
+                written = max(0, usage.cache_write_tokens - found.lost)
+                ideal = Usage(usage.input_tokens, usage.output_tokens, cached, written, usage.cache_write_1h_tokens)
                 record.lost = max(0, record.cost - price.cost(ideal))

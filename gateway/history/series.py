@@ -1,7 +1,7 @@
 """Traffic over time, in buckets that every replica adds to and that expire by themselves."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,8 +42,8 @@ class Bucket:
     cost: int = 0
     saved: int = 0
     lost: int = 0
-    ttft: Counter[int] = field(default_factory=Counter)
-    duration: Counter[int] = field(default_factory=Counter)
+    ttft: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
+    duration: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
 
     def count(self, record: Record) -> None:
         self.requests += 1
@@ -62,9 +62,11 @@ class Bucket:
             self.cost += record.cost
             self.saved += record.saved
         if found := record.diagnosis:
-            self.hits += found.reason is None
-            self.misses += found.reason is not None
-            self.lost += record.lost
+            if found.reason:
+                self.misses += 1
+                self.lost += record.lost
+            else:
+                self.hits += 1
 
     def additions(self, start: int) -> Iterator[Addition]:
         amounts = {name: amount for name in (*_COUNTS, *_MONEY) if (amount := getattr(self, name))}

@@ -3,9 +3,8 @@
 local YOUNG, OLD = KEYS[1], KEYS[2]
 local last_wanted = 3 + ARGV[3]
 local found = redis.call('HMGET', YOUNG, unpack(ARGV, 4, last_wanted))
-local older = redis.call('HMGET', OLD, unpack(ARGV, 4, last_wanted))
-for i = 1, #found do
-  found[i] = found[i] or older[i]
+for i = 1, redis.call('EXISTS', OLD) * #found do
+  found[i] = found[i] or redis.call('HGET', OLD, ARGV[3 + i])
 end
 if #ARGV > last_wanted then
   redis.call('HSET', YOUNG, unpack(ARGV, last_wanted + 1))
