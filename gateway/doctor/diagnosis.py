@@ -4,12 +4,13 @@ Every turn has new tokens, so the share of a prompt that was cached says little.
 clearly less than earlier requests left for it. With nothing left for it, it misses if most of it was uncached.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Literal, get_args
 
 from msgspec import Struct
 
 from gateway.affinity.keys import Keys
+from gateway.affinity.warmth import Warm
 from gateway.doctor.turns import Part, Turn, follows, relate
 
 Reason = Literal[
@@ -45,6 +46,7 @@ class Visit(Struct, gc=False):
     provider_type: str
     failing: Container[int] = ()  # caches that failed it, or were cooling
     offered: Container[int] | None = None  # the caches in service for it; None if it was pinned
+    expected: Mapping[int, Warm] | None = None  # what the router took each cache to hold, if it looked
     indexed_tokens: int = 0  # an estimate of the longest prefix that the index knew
     indexed_cache: int = 0  # where; the one that served it, if that is among the best
     partial: bool = False  # the upstream holds the earlier turns, so we see only part of the prompt
@@ -97,6 +99,10 @@ def diagnose(visit: Visit, earlier: Turn | None) -> Diagnosis:
             found.part, found.message, found.exact = relation.change
         else:
             found.reason = _why_not_in(earlier.cache, visit, earlier.displaced)
+            if found.reason == "moved_for_load" and visit.expected is not None:
+                warm = visit.expected.get(earlier.cache)
+                if not warm or warm.tokens < relation.tokens * (1 - _ESTIMATED_SLACK):
+                    found.reason = "evicted"  # the router had learnt that it was gone, so had no reason to go back
         return found
     if relation and relation.whole and cached:
         return Diagnosis(None, reusable, previous=previous)
@@ -134,7 +140,7 @@ def explain(found: Diagnosis) -> str:
         case "expired":
             return f"The previous turn was {idle:,.0f} s earlier, which is longer than the cache keeps a prompt."
         case "evicted":
-            return "It went where its prefix was last sent, in time, but the upstream no longer had it."
+            return "Its prefix was sent recently enough, but the upstream no longer had it."
         case "moved_for_load":
             return f"Its prefix was on {endpoint}, but load, a limit, a pin or the model's mode sent it elsewhere."
         case "moved_by_failure":

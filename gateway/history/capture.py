@@ -105,6 +105,8 @@ def _visit(record: Record, placement: Placement, usage: Usage) -> Visit:
     )
     in_service = [one.route.cache for one in placement.ranking if "unhealthy" not in one.demoted_by]
     visit = Visit(keys, turn, usage.cached_tokens, kind, failing, None if placement.pin else in_service)
+    if placement.match is not None:
+        visit.expected = placement.request.caches
     if placement.bonds:
         visit.partial = placement.bonds.continues_stored
     if placement.match and placement.match.found:

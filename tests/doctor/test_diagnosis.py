@@ -1,6 +1,7 @@
 import pytest
 
 from gateway.affinity.keys import derive
+from gateway.affinity.warmth import Warm
 from gateway.doctor.advice import HIT, Group, Sums, report
 from gateway.doctor.diagnosis import REASONS, Diagnosis, Visit, diagnose, explain
 from gateway.doctor.turns import FIRST_MESSAGES, LAST_MESSAGES, Turn, kept_messages, names
@@ -111,6 +112,8 @@ def test_a_request_beside_its_twin_could_not_have_hit():
     ("first", "facts", "reason"),
     [
         ({}, {"offered": [1, 2]}, "moved_for_load"),
+        ({}, {"expected": {1: Warm(500, "prefix", True)}}, "moved_for_load"),
+        ({}, {"expected": {}}, "evicted"),
         ({}, {"offered": [2]}, "moved_by_failure"),
         ({}, {"failing": [1]}, "moved_by_failure"),
         ({}, {"failing": [3]}, "moved_for_load"),
