@@ -292,6 +292,7 @@ class Tenant(Spec):
     urgency: v.Integer = 0  # in a queue, higher goes first, and negative is shed first
     limits: Limits | None = None
     budget: Annotated[list[Budget], v.Listed] = []
+    fail_closed: v.Flag = False  # refuse its requests while Redis is away
 
     @classmethod
     def never_empty(cls) -> tuple[str, ...]:

@@ -27,6 +27,7 @@ from providers.failures import Failure, Kind
 
 _MIN_PREFILL_SECONDS = 0.1
 _MAX_FOLLOWS = 2
+_ROLL_CALL = Probe(0, (), 1)  # finds nothing, but shows whether Redis answers
 _LISTING_MAX_AGE = 1.0  # for a model that nobody lists: it may have been loaded just now
 
 
@@ -106,7 +107,11 @@ class Placement:
         has_keys = self._uses_index and (keys.tag or keys.lookup)
         probe = Probe(keys.tag, keys.lookup, request.routing.shared_after) if has_keys else None
         looked_up_at = self._services.bursts.clock
-        admission = await self._tenants.admit(self._tenant, hold, probe)
+        fails_closed = request.caller.tenant.spec.fail_closed
+        admission = await self._tenants.admit(self._tenant, hold, probe or (_ROLL_CALL if fails_closed else None))
+        if fails_closed and not admission.certain:
+            message = "Redis is not answering, so the gateway cannot check this tenant's limits."
+            raise GatewayError("not_ready", message, retry_after=1)
         if probe and not admission.denial:
             self._learn(await self._follow_burst(probe, admission.match, looked_up_at))
         return admission
@@ -151,7 +156,10 @@ class Placement:
                 break
             await leader.wait()
             looked_up_at = bursts.clock
-            match = (await self._tenants.admit(self._tenant, None, probe)).match
+            again = await self._tenants.admit(self._tenant, None, probe)
+            if not (again.certain or again.match.found or again.match.tag_cache is not None):
+                break  # Redis has just gone away: the request stays admitted, with what the first answer told
+            match = again.match
             new = new_keys(self.keys, match)
         self._lead = bursts.lead(new)
         return match
