@@ -1,8 +1,9 @@
 """The prefill leg's side of the fleet: its ranking, its booking, and its entry in the index."""
 
+import time
 from dataclasses import replace
 
-from gateway.affinity.warmth import interpret
+from gateway.affinity.warmth import Match, interpret
 from gateway.catalog.snapshot import Route
 from gateway.proxy import dispatch
 from gateway.proxy.dispatch import Booking
@@ -21,8 +22,10 @@ class PrefillPlacement:
         plan, request = placement.plan, placement.request
         assert plan.disaggregated
         # A session's entry names one cache, which is the decode worker's. So this leg goes by the prefix alone.
-        caches = interpret(placement.keys, replace(placement.match, tag_cache=None)).caches if placement.match else {}
-        request = replace(request, caches=caches)
+        match = replace(placement.match, tag_cache=None) if placement.match else Match()
+        if request.routing.self_correct:
+            match = services.corrector.correct(match, time.monotonic())
+        request = replace(request, caches=interpret(placement.keys, match).caches)
         self._untried = plan.profiles[PREFILL].rank(
             request, plan.disaggregated.partners(request, decode, placement.routes)
         )

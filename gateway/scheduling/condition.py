@@ -1,7 +1,5 @@
 """What the live signals add to an endpoint's cost. They change nothing in the index."""
 
-from typing import Any
-
 from gateway.scheduling.contracts import Candidate, Request
 
 POOR_HEALTH_TOKENS = 20_000
@@ -12,8 +10,7 @@ class Condition:
     """Runs before holders are promoted, so that a slow endpoint is no longer one."""
 
     def filter(self, request: Request, candidates: list[Candidate]) -> list[Candidate]:
-        known: Any = request.facts
-        routing = request.routing
+        known, routing = request.facts, request.routing
         for candidate in candidates:
             endpoint = candidate.route.endpoint
             if (facts := known.get(endpoint.id)) is None:

@@ -5,6 +5,7 @@ import asyncio
 import aiohttp
 import pytest
 
+from tests.support.pools import follow_up, user
 from tests.support.processes import eventually
 
 pytestmark = pytest.mark.timeout(600)
@@ -49,3 +50,32 @@ async def test_a_real_servers_load_health_and_restart_are_seen(llama_servers, ga
     await until(healthy=False, running_requests=None)
     server.start()
     await until(healthy=True, running_requests=0, cache_restarts=1)
+
+
+async def test_a_real_servers_evictions_are_learned_from_its_replies(llama_servers, gateways):
+    (server,) = llama_servers(1)  # its one slot keeps only the latest prompt
+    gateway = gateways(
+        {
+            "providers": [{"name": "p", "type": "llamacpp", "endpoints": [{"name": "a", "url": server.url}]}],
+            "models": [{"name": server.model, "targets": [{"provider": "p"}]}],
+        }
+    )
+
+    async def chat(messages):
+        reply = await gateway.post(
+            "/v1/chat/completions", {"model": server.model, "messages": messages, "max_tokens": 1}
+        )
+        assert reply.status == 200, reply
+        return reply.affinity
+
+    topics = ["Bees", "Glaciers", "Violins", "Submarines", "Cheese", "Comets", "Lakes", "Clocks"]
+    conversations = [[user(f"{topic} are worth a closer look. " * 30)] for topic in topics]
+    for messages in conversations:
+        await chat(messages)
+    await chat(follow_up(conversations[-1]))
+    # Youngest first, so that the last is well past the lifetime that the others have shown.
+    for messages in conversations[5:2:-1]:
+        assert await chat(follow_up(messages)) == "prefix"
+    metrics = await gateway.metrics()
+    assert [metrics.sum("warmgate_cache_predictions_total", verdict=one) for one in ("hit", "miss")] == [1, 3]
+    assert await chat(follow_up(conversations[0])) == "none"
