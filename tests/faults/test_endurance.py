@@ -7,6 +7,7 @@ import time
 import psutil
 import pytest
 
+from gateway.state.history import Caps
 from tests.faults.rig import LONG, TENANTS, Traffic, UpstreamProcess, client, stream, until_settled
 from tests.faults.upstream import allow_many_sockets
 from tests.support.pools import prose, user
@@ -53,19 +54,32 @@ async def test_many_open_streams_on_one_worker(start, own_redis, stack, tmp_path
     await eventually(lambda: process.num_fds() <= idle_descriptors + 10, "the descriptors to be closed")
 
 
+def footprint(server):
+    """Keys and MiB, apart from the history: its charts gain a key every ten seconds, for longer than a soak lasts."""
+    with server.client() as redis:
+        sizes = [redis.memory_usage(key, samples=0) or 0 for key in redis.keys() if b"{history}" not in key]
+    return len(sizes), sum(sizes) / MIB
+
+
+def check_history(server):
+    with server.client() as redis:
+        keys = redis.keys("*{history}*")
+        print(f"history: {len(keys)} keys, {sum(redis.memory_usage(key, samples=0) for key in keys) / MIB:.1f} MiB")
+        assert len(keys) < SOAK_SECONDS / 8 + 30 and all(redis.ttl(key) > 0 for key in keys)
+        assert redis.hlen("test:{history}:v1:records") <= Caps().records
+
+
 @pytest.mark.timeout(SOAK_SECONDS + 120)
 async def test_a_soak_with_a_fifth_of_the_requests_abandoned(start, own_redis):
     # A small index, so that its cap is reached early in the run.
-    env = {"WARMGATE_INDEX_ENTRIES_PER_TENANT": max(100, int(SOAK_SECONDS)), "WARMGATE_LEASE_TTL": 30}
+    env = {"WARMGATE_INDEX_ENTRIES_PER_TENANT": max(200, int(SOAK_SECONDS)), "WARMGATE_LEASE_TTL": 30}
     (gateway,) = start(own_redis.url, 1, env=env)
     process, samples = psutil.Process(gateway.pid), []
     async with Traffic([gateway], per_tenant=4, abandon=0.2) as traffic:
         process.cpu_percent()
         for _ in range(40):
             await asyncio.sleep(SOAK_SECONDS / 40)
-            redis_memory = own_redis.call("INFO", "memory")["used_memory"]
-            own = process.memory_info().rss / MIB, process.num_fds()
-            samples.append((*own, own_redis.call("DBSIZE"), redis_memory / MIB))
+            samples.append((process.memory_info().rss / MIB, process.num_fds(), *footprint(own_redis)))
         cpu = process.cpu_percent()
     sums = await until_settled([gateway])
     traffic.report(counted=sums["requests"], **{"gateway's CPU": f"{cpu:.0f}% of a core"})
@@ -75,5 +89,6 @@ async def test_a_soak_with_a_fifth_of_the_requests_abandoned(start, own_redis):
         for name, series in zip(slack, zip(*samples, strict=True), strict=True)
     }
     print("peaks by quarter:", peaks)
+    check_history(own_redis)
     assert set(traffic.endings) == {"whole", "abandoned"} and sums["requests"] == traffic.endings.total()
     assert not {name: series for name, series in peaks.items() if series[3] > max(series[:3]) + slack[name]}
