@@ -1,0 +1,104 @@
+// Calls to the admin API, and what this tab knows about who is signed in.
+
+const KEY = "warmgate.admin-key";
+const TIMEOUT_MS = 30_000;
+const MAX_LISTED = 5000;
+
+export const events = new EventTarget();
+export const announce = (name) => events.dispatchEvent(new Event(name));
+
+export const session = {
+  status: null,
+  get key() {
+    return sessionStorage.getItem(KEY);
+  },
+  set key(key) {
+    sessionStorage.setItem(KEY, key);
+  },
+  get isFull() {
+    return this.status?.admin.role === "full";
+  },
+};
+
+export class ApiError extends Error {
+  constructor(status, error) {
+    super(typeof error?.message === "string" ? error.message : `The gateway answered ${status}.`);
+    this.status = status;
+    this.problems = error?.details?.problems ?? (error?.param ? [{ param: error.param, message: this.message }] : []);
+  }
+}
+
+/** A path whose ${parts} are escaped. */
+export const path = (strings, ...parts) => String.raw({ raw: strings }, ...parts.map(encodeURIComponent));
+
+export function query(values) {
+  const text = new URLSearchParams(Object.entries(values).filter(([, value]) => value)).toString();
+  return text && `?${text}`;
+}
+
+/** The reply if it is a success; otherwise throws an ApiError, whose status is 0 if there was no reply. */
+export async function send(url, { key, body, headers, signal = AbortSignal.timeout(TIMEOUT_MS), method } = {}) {
+  if (/[^ -~]/.test(key ?? "")) throw new ApiError(401, { message: "This key has characters that no key has." });
+  let reply;
+  try {
+    reply = await fetch(url, {
+      method,
+      signal,
+      body: body && JSON.stringify(body),
+      headers: {
+        ...(key && { authorization: `Bearer ${key}` }),
+        ...(body && { "content-type": "application/json" }),
+        ...headers,
+      },
+    });
+  } catch (error) {
+    throw error.name === "AbortError" ? error : new ApiError(0, { message: "The gateway is not answering." });
+  }
+  if (!reply.ok) throw new ApiError(reply.status, (await reply.json().catch(() => null))?.error);
+  return reply;
+}
+
+export async function admin(method, route, options) {
+  try {
+    const reply = await send(`admin/v1${route}`, { method, key: session.key, ...options });
+    if (method !== "GET") announce("changed");
+    return reply;
+  } catch (error) {
+    if (error.status === 401 && session.status) announce("refused");
+    throw error;
+  }
+}
+
+export const get = async (route) => (await admin("GET", route)).json();
+export const post = async (route, body) => (await admin("POST", route, { body })).json();
+
+export async function list(section) {
+  const all = [];
+  for (let more = true; more && all.length < MAX_LISTED; ) {
+    const page = await get(`/${section}${query({ after: all.at(-1)?.name })}`);
+    all.push(...page.data);
+    more = page.has_more;
+  }
+  return all;
+}
+
+/** Replace the version that has this ETag; with none, only create. Returns the new ETag. */
+export async function put(section, body, etag) {
+  if (!body.name) throw new ApiError(400, { param: "name", message: "is required" });
+  const headers = etag ? { "if-match": etag } : { "if-none-match": "*" };
+  try {
+    return (await admin("PUT", path`/${section}/${body.name}`, { body, headers })).headers.get("etag");
+  } catch (error) {
+    if (error.status !== 412) throw error;
+    const stale = { message: "Someone else has changed this since you opened it. Close it and open it again." };
+    throw new ApiError(412, etag ? stale : { param: "name", message: "is taken" });
+  }
+}
+
+/** JSON whose large integers, such as a seed in a target's params, survive being written back. */
+export const parseExactly = (text) =>
+  JSON.parse(text, (_, value, context) =>
+    Math.abs(typeof value === "number" && value) > Number.MAX_SAFE_INTEGER && context
+      ? JSON.rawJSON(context.source)
+      : value,
+  );

@@ -1,0 +1,161 @@
+// Signing in, the frame around the pages, and which page an address shows.
+
+import { events, get, post, session } from "./lib/api.js";
+import { h, patch } from "./lib/dom.js";
+import { plural } from "./lib/format.js";
+import { icon } from "./lib/icons.js";
+import { poll } from "./lib/live.js";
+import { button, card, confirm, dot, empty, header, notice, toasts } from "./lib/ui.js";
+import doctor from "./pages/doctor.js";
+import overview from "./pages/overview.js";
+import playground from "./pages/playground.js";
+import pools from "./pages/pools.js";
+import request from "./pages/request.js";
+import requests from "./pages/requests.js";
+import signIn from "./pages/sign-in.js";
+import start from "./pages/start.js";
+import tenant from "./pages/tenant.js";
+import tenants from "./pages/tenants.js";
+
+// Each section's title, its page, and the page for one of its things.
+const SECTIONS = new Map([
+  ["overview", ["Overview", overview]],
+  ["pools", ["Pools", pools]],
+  ["tenants", ["Tenants", tenants, tenant]],
+  ["requests", ["Requests", requests, request]],
+  ["doctor", ["Cache doctor", doctor]],
+  ["playground", ["Playground", playground]],
+  ["start", ["Get started", start]],
+]);
+const THEME = "warmgate.theme";
+const SIGNED_OUT = "warmgate.signed-out";
+
+const main = h("main");
+const links = h("nav", { "aria-label": "Pages" });
+const banners = h(".banners", { role: "status" });
+const identity = h(".identity");
+let leave = new AbortController();
+
+const missing = () => [
+  header("No such page", ""),
+  card({}, empty("alert", "Nothing is at this address", "", h("a.button", { href: "#/overview" }, "Go to the overview"))),
+];
+
+function showPage() {
+  const [place, search] = location.hash.replace(/^#\/?/, "").split("?");
+  const [section, escaped] = (place || "overview").split("/");
+  const [title, whole, one] = SECTIONS.get(section) ?? ["No such page"];
+  leave.abort();
+  leave = new AbortController();
+  for (const open of document.querySelectorAll("dialog")) open.close();
+  const name = new URLSearchParams(`name=${escaped ?? ""}`).get("name"); // never throws on a bad escape
+  const page = (name ? one : whole) ?? missing;
+  const params = Object.fromEntries(new URLSearchParams(search));
+  main.replaceChildren(...page({ name, params, signal: leave.signal }).filter(Boolean));
+  document.title = `${name || title} · Warmgate`;
+  const link = ([id, [text]]) =>
+    (id !== "start" || session.isFull) &&
+    h("a", { href: `#/${id}`, "aria-current": id === section ? "page" : null }, icon(id), text);
+  patch(links, [...SECTIONS].map(link));
+  scrollTo(0, 0);
+}
+
+const restore = (source, title, text) => confirm(title, text, "Go ahead", () => post("/restore", { source }));
+
+function showStatus(error) {
+  const { store, store_error, file_error, faults, replicas, release, admin, writable } = session.status;
+  const recover = session.isFull && h(
+    ".actions",
+    button("Restore from this replica", () => restore("replica", "Restore the catalog?", "This replica's catalog is written back to Redis.")),
+    button("Accept what Redis has", () => restore("redis", "Accept what Redis has?", "Every provider, model, tenant and key that Redis lost is then gone for good.")),
+  );
+  const trouble = {
+    away: ["warn", "Redis is not answering.", "Requests are served from the last catalog. Changes and history wait for its return."],
+    lost: ["bad", "Redis was emptied or rolled back.", "Requests are served from the last catalog. Changes are refused until you recover.", recover],
+    in_process: ["plain", "This gateway has no Redis, so it cannot keep changes.", "Set WARMGATE_REDIS_URL, or install redis-server."],
+  }[store] ?? (store_error && ["bad", "", store_error]);
+  patch(
+    banners,
+    error && notice("bad", error.message, "Trying again."),
+    !error && trouble && notice(...trouble),
+    file_error && notice("warn", "The file's last edit was refused.", file_error),
+    faults.length > 0 &&
+      notice("warn", "Some stored objects do not fit.", h("ul", faults.slice(0, 5).map((one) => h("li", `${one.object}: ${one.message}`)))),
+  );
+  const health = error ? ["Not answering", "bad"] : store === "ok" || store === "in_process" ? [plural(replicas.length, "replica"), "good"] : ["Degraded", "warn"];
+  patch(identity, h("b", admin.name, !session.isFull && " · read-only"), h("span", dot(...health), ` · v${release}`));
+  for (const control of document.querySelectorAll("[data-write]")) control.disabled = !writable;
+}
+
+function signOut(reason) {
+  sessionStorage.clear();
+  if (reason) sessionStorage.setItem(SIGNED_OUT, reason);
+  location.reload(); // so that nothing of this session stays in memory
+}
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (document.documentElement.dataset.theme || system) === "dark" ? "light" : "dark";
+  // Choosing the system's own goes back to following it.
+  localStorage.setItem(THEME, (document.documentElement.dataset.theme = next === system ? "" : next));
+}
+
+function showFrame() {
+  const tool = (name, picture, action) => button("", action, { kind: "ghost", picture, name, title: name });
+  const focusPage = () => main.querySelector("h1").focus({ preventScroll: true });
+  document.body.replaceChildren(
+    button("Skip to the page", focusPage, { kind: "skip" }),
+    h(
+      "aside.side",
+      h("a.brand", { href: "#/overview" }, h("img", { src: "console/icon.svg", alt: "" }), "Warmgate"),
+      links,
+      h("footer", identity, tool("Switch between light and dark", "theme", switchTheme), tool("Sign out", "out", () => signOut())),
+    ),
+    h(".content", banners, main),
+    toasts,
+  );
+  showStatus();
+  showPage();
+  addEventListener("hashchange", () => {
+    if (location.hash.startsWith("#key=")) return;
+    showPage();
+    focusPage();
+  });
+  events.addEventListener("refused", () => signOut("The admin key is no longer accepted. Sign in again."), { once: true });
+  poll(new AbortController().signal, 4, async (isWanted) => {
+    const [status, error] = await get("/status").then((status) => [status], (error) => [session.status, error]);
+    if (!isWanted()) return;
+    session.status = status;
+    showStatus(error);
+  });
+}
+
+async function enter(key) {
+  session.key = key;
+  try {
+    session.status = await get("/status");
+  } catch (error) {
+    if (error.status === 401) sessionStorage.clear();
+    throw error;
+  }
+  showFrame();
+}
+
+/** A key in the fragment never reaches a server. It leaves the address, and so the history, at once. */
+function takeKey() {
+  if (!location.hash.startsWith("#key=")) return false;
+  session.key = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("key");
+  history.replaceState(null, "", location.pathname);
+  return true;
+}
+
+document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
+takeKey();
+addEventListener("hashchange", () => takeKey() && location.reload());
+if (session.key) {
+  enter(session.key).catch((error) => signIn(enter, error));
+} else {
+  const reason = sessionStorage.getItem(SIGNED_OUT);
+  sessionStorage.clear();
+  signIn(enter, reason && new Error(reason));
+}

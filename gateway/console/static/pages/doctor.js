@@ -1,0 +1,89 @@
+import { get, query } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { compact, count, percent, plural, share, usd } from "../lib/format.js";
+import { live } from "../lib/live.js";
+import { reasonBadge, REASONS } from "../lib/story.js";
+import { card, empty, header, meter, muted, notice, remember, segmented, stats, table } from "../lib/ui.js";
+import { nameFilter } from "./requests.js";
+
+const DAYS = [["1", "Today"], ["3", "3 days"], ["7", "7 days"]];
+const MEANINGS = {
+  prefix_changed: "The tools, system prompt or an earlier message changed",
+  expired: "The pause outlasted the cache",
+  evicted: "The upstream dropped it early",
+  moved_for_load: "Sent elsewhere by load, a limit, a pin or the mode",
+  moved_by_failure: "Its endpoint failed or was out of service",
+  first_seen: "New text, which no cache could have had",
+  below_minimum: "Too short for the provider to cache",
+  unknown: "The upstream does not say",
+};
+
+const examples = ({ tenant, model }, miss_reason) => `#/requests${query({ tenant, model, miss_reason })}`;
+
+const adviceItem = (one) =>
+  h(
+    "article.advice",
+    h(
+      "div",
+      h("h3", one.finding),
+      h("p", one.remedy),
+      h(".chips", reasonBadge(one.reason), muted(`${one.tenant} · ${one.model} ·`), h("a", { href: examples(one, one.reason) }, `See ${plural(one.requests, "request")}`)),
+    ),
+    one.lost_tokens > 0 && h(".loss", h("b", one.lost_usd ? usd(one.lost_usd) : compact(one.lost_tokens)), muted(`${one.lost_usd ? compact(one.lost_tokens) : ""} tokens lost`)),
+  );
+
+function render({ totals, data, advice }, search) {
+  if (!totals.requests) {
+    return card({}, empty("doctor", "Nothing to examine", "No answered request matches. Once there are some, every cache miss gets a reason and a price."));
+  }
+  const reasons = Object.entries(totals.reasons)
+    .map(([reason, sums]) => ({ reason, ...sums }))
+    .filter((row) => row.requests)
+    .sort((a, b) => b.lost_tokens - a.lost_tokens || b.uncached_tokens - a.uncached_tokens);
+  const most = Math.max(...reasons.map((row) => row.uncached_tokens));
+  const losses = [
+    ["Lost tokens", (row) => compact(row.lost_tokens), "num wide"],
+    ["Lost", (row) => usd(row.lost_usd), "num"],
+  ];
+  const worst = (row) => Object.entries(row.reasons).filter(([, one]) => one.lost_tokens).sort(([, a], [, b]) => b.lost_tokens - a.lost_tokens)[0]?.[0];
+  const byReason = [
+    ["Reason", (row) => [h("a.name.whole", { href: examples(search, row.reason) }, REASONS[row.reason]?.[0] ?? row.reason), h("span.sub.prose", MEANINGS[row.reason])]],
+    ["Requests", (row) => count(row.requests), "num"],
+    ["Uncached tokens", (row) => h("span.gauge", meter([row.uncached_tokens / most, REASONS[row.reason]?.[1] ? "warn" : "plain"]), h("span", compact(row.uncached_tokens))), "num wide"],
+    ...losses,
+  ];
+  const byTenant = [
+    ["Tenant", (row) => h("a.name.whole", { href: examples(row, "any") }, row.tenant)],
+    ["Model", (row) => row.model],
+    ["Main loss", (row) => (worst(row) ? reasonBadge(worst(row)) : muted("None")), "wide"],
+    ["Requests", (row) => count(row.requests), "num wide"],
+    ["From cache", (row) => percent(share(row.cached_tokens, row.input_tokens)), "num"],
+    ["Saved", (row) => usd(row.saved_usd), "num wide"],
+    ...losses,
+  ];
+  return [
+    advice.length ? card({ title: "Advice", about: "The costliest first" }, advice.map(adviceItem)) : notice("good", "No advice.", "The misses show no pattern worth acting on."),
+    stats(
+      ["Requests that hit", percent(share(totals.hits, totals.requests)), `${count(totals.hits)} of ${count(totals.requests)}`],
+      ["Tokens from cache", percent(share(totals.cached_tokens, totals.input_tokens)), `of ${compact(totals.input_tokens)} prompt tokens`],
+      ["Saved by caching", usd(totals.saved_usd), "against no cache"],
+      ["Lost to misses", usd(totals.lost_usd), `${compact(totals.lost_tokens)} reusable tokens`],
+    ),
+    card({ title: "By tenant and model" }, table("By tenant and model", byTenant, data, (row) => `${row.tenant}/${row.model}`)),
+    reasons.length > 0 && card({ title: "By reason" }, table("By reason", byReason, reasons, (row) => row.reason)),
+  ];
+}
+
+export default function doctor({ params: { tenant, model, days = "1" }, signal }) {
+  const search = { tenant, model, days };
+  const set = (field) => (value) => {
+    remember(Object.assign(search, { [field]: value }));
+    view.refresh();
+  };
+  const view = live(signal, 5, () => get(`/doctor${query(search)}`), (report) => render(report, search));
+  return [
+    header("Cache doctor", "Why requests missed the cache, what it cost, and what to change.", segmented("Range", DAYS, days, set("days"))),
+    h(".filters", ["tenant", "model"].map((field) => nameFilter(field, search[field], set(field)))),
+    view,
+  ];
+}

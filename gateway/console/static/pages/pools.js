@@ -1,0 +1,182 @@
+import { get, list, post, session } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { compact, count, ms, NONE, percent, plural, rate, span } from "../lib/format.js";
+import { deleteObject, editObject, group, viewObject } from "../lib/forms.js";
+import { live } from "../lib/live.js";
+import { MODES } from "../lib/story.js";
+import { badge, button, card, dialog, dot, empty, fileBadge, header, meter, muted, notice, table, toast, writeButton } from "../lib/ui.js";
+
+/** Each type's name, and an example of its URL if it needs one. */
+export const TYPES = {
+  openai_compatible: ["OpenAI-compatible", "http://localhost:8000/v1"],
+  vllm: ["vLLM", "http://localhost:8000/v1"],
+  sglang: ["SGLang", "http://localhost:30000/v1"],
+  llamacpp: ["llama.cpp", "http://localhost:8081/v1"],
+  ollama: ["Ollama", "http://localhost:11434/v1"],
+  openai: ["OpenAI"],
+  anthropic: ["Anthropic"],
+  gemini: ["Gemini"],
+  deepseek: ["DeepSeek"],
+  openrouter: ["OpenRouter"],
+  azure: ["Azure OpenAI", "https://NAME.openai.azure.com"],
+  bedrock: ["Amazon Bedrock", "https://bedrock-runtime.us-east-1.amazonaws.com"],
+};
+export const TYPE_CHOICES = Object.entries(TYPES).map(([type, [name]]) => [type, name]);
+const SMALL = "ghost small";
+
+export function health(row) {
+  if (row.state === "disabled" || row.state === "removed") return dot(row.state === "removed" ? "Removed" : "Disabled", "plain");
+  if (row.cooling_seconds > 0) return dot(`Cooling, ${span(Math.ceil(row.cooling_seconds))}`, "bad");
+  if (row.signals?.healthy === false) return dot("Unhealthy", "bad");
+  if (row.state === "draining") return dot("Draining", "warn");
+  return row.signals?.slow ? dot("Slow", "warn") : dot("Active", "good");
+}
+
+/** Against the endpoint's cap, or where it has none, against the busiest of `peers`. */
+export function loadBar({ active_requests: active, max_concurrency: cap }, peers) {
+  const full = cap ?? Math.max(8, ...peers.map((peer) => peer.active_requests));
+  return h("span.gauge", meter([active / full, active >= cap && cap ? "warn" : "cool"]), h("span", count(active), cap && muted(` / ${count(cap)}`)));
+}
+
+function nextEndpoint(endpoints) {
+  let number = endpoints.length + 1;
+  while (endpoints.some((one) => one?.name === `w${number}`)) number++;
+  return { name: `w${number}` };
+}
+
+const editProvider = (name) =>
+  editObject("providers", name, {
+    fresh: { type: "openai_compatible", endpoints: [nextEndpoint([])] },
+    fields: (form) => [
+      form.field("type", "Type", { choices: TYPE_CHOICES, size: 4 }),
+      form.field("priority", "Priority", { kind: "number", size: 2, placeholder: "0", hint: "Lower goes first" }),
+      form.rows("endpoints", "Endpoints", "endpoint", nextEndpoint, (at) => [
+        form.field(`${at}.name`, "Name", { size: 3 }),
+        form.field(`${at}.url`, "URL", { size: 9, placeholder: "http://host:8000/v1, or empty if hosted" }),
+        form.field(`${at}.api_key`, "API key", { kind: "secret", placeholder: "Optional" }),
+        form.field(`${at}.weight`, "Weight", { kind: "number", size: 3, placeholder: "1" }),
+        form.field(`${at}.max_concurrency`, "Max concurrency", { kind: "number", size: 3, placeholder: "No cap" }),
+      ]),
+    ],
+  });
+
+async function editModel(name) {
+  const providers = (await list("providers")).map((one) => one.name);
+  const target = () => ({ provider: providers[0] });
+  return editObject("models", name, {
+    fresh: { targets: [target()] },
+    fields: (form) => [
+      form.field("aliases", "Aliases", { kind: "list", placeholder: "Separated by commas" }),
+      form.field("mode", "Routing", { choices: Object.entries(MODES), fallback: "cache_affinity" }),
+      form.field("max_attempts", "Max attempts", { kind: "number", placeholder: "3" }),
+      form.rows("targets", "Targets", "target", target, (at) => [
+        form.field(`${at}.provider`, "Provider", { choices: providers, size: 4 }),
+        form.field(`${at}.model`, "Upstream model", { size: 5, placeholder: "The name asked for" }),
+        form.field(`${at}.fallback_only`, "Fallback only", { kind: "check", size: 3 }),
+      ]),
+      group(
+        "Price, in dollars per million tokens",
+        form.field("price.input", "Input", { size: 4 }),
+        form.field("price.cached_input", "Cached input", { size: 4 }),
+        form.field("price.output", "Output", { size: 4 }),
+      ),
+    ],
+  });
+}
+
+const endpointRoute = (endpoint, action) => `/endpoints/${endpoint.split("/").map(encodeURIComponent).join("/")}/${action}`;
+
+async function test(endpoint) {
+  const { data } = await post(endpointRoute(endpoint, "test"));
+  const result = ({ ok, key, seconds, error, models }) => [
+    notice(ok ? "good" : "bad", data.length > 1 ? `Key ${key + 1}:` : "", ok ? `It listed ${plural(models.length, "model")} in ${ms(seconds * 1000)}.` : error),
+    h(".chips", models.map((model) => badge(model))),
+  ];
+  dialog(`Test of ${endpoint}`, (close) => [h(".body", data.map(result)), h("footer", button("Close", close))]);
+}
+
+function endpointActions({ endpoint, state }) {
+  const set = (label, action) => {
+    const act = async () => toast(`${endpoint} is ${(await post(endpointRoute(endpoint, action))).state}.`);
+    return writeButton(label, act, { kind: SMALL, name: `${label} ${endpoint}` });
+  };
+  return h(
+    ".actions",
+    button("Test", () => test(endpoint), { kind: SMALL, name: `Test ${endpoint}` }),
+    state === "active" ? set("Drain", "drain") : set("Enable", "enable"),
+    state !== "disabled" && set("Disable", "disable"),
+  );
+}
+
+function objectActions(section, object, edit, consequence) {
+  const named = (verb) => ({ kind: SMALL, name: `${verb} ${object.name}` });
+  if (object.owner === "file" || !session.isFull) return button("View", () => viewObject(object), named("View"));
+  return [
+    writeButton("Edit", () => edit(object.name), named("Edit")),
+    writeButton("Delete", () => deleteObject(section, object, consequence), named("Delete")),
+  ];
+}
+
+function providerCard(provider, loads) {
+  // The load report can have endpoints that the provider does not list, such as one removed while it was in use.
+  const prefix = `${provider.name}/`;
+  const specs = new Map((provider.endpoints ?? []).map((spec) => [prefix + spec.name, spec]));
+  const names = new Set([...specs.keys(), ...[...loads.keys()].filter((name) => name.startsWith(prefix))]);
+  const rows = [...names].map((endpoint) => ({ endpoint, spec: specs.get(endpoint) ?? { name: endpoint.slice(prefix.length) }, ...loads.get(endpoint) }));
+  const served = rows.filter((row) => row.state);
+  const signal = (title, field, write) =>
+    rows.some((row) => row.signals?.[field] != null) && [title, (row) => write(row.signals?.[field]), "num wide figure"];
+  const columns = [
+    ["Endpoint", ({ spec }) => [h("span.name", spec.name), ["prefill", "decode"].includes(spec.role) && badge(spec.role), h("span.sub", spec.url)]],
+    ["Health", (row) => (row.state ? health(row) : dot("Not served", "bad")), "state"],
+    ["In flight", (row) => (row.state ? loadBar(row, served) : NONE), "num load"],
+    ["Prefill tokens", (row) => compact(row.prefill_tokens), "num wide figure"],
+    signal("Waiting", "waiting_requests", count),
+    signal("KV cache", "kv_use", percent),
+    signal("First token", "ttft_seconds", (seconds) => ms(seconds && seconds * 1000)),
+    session.isFull && ["", (row) => row.state && row.state !== "removed" && endpointActions(row), "end tools"],
+  ];
+  return card(
+    {
+      key: provider.name,
+      title: [provider.name, fileBadge(provider)],
+      about: [TYPES[provider.type]?.[0] ?? provider.type, plural(rows.length, "endpoint"), `priority ${provider.priority ?? 0}`].join(" · "),
+      actions: objectActions("providers", provider, editProvider, "Its endpoints and their keys go with it."),
+    },
+    table(`Endpoints of ${provider.name}`, columns, rows, (row) => row.endpoint),
+  );
+}
+
+function modelsCard(models, queues) {
+  const target = (one) => h("div", one.provider, one.model && muted(` → ${one.model}`), one.fallback_only && badge("Fallback"));
+  const price = ({ price }) => (price ? [price.input, price.cached_input, price.output].map(rate).join(" / ") : muted(NONE));
+  const waiting = ({ size, max_size, longest_wait_seconds }) =>
+    [count(size), max_size && muted(` / ${count(max_size)}`), size > 0 && h("span.sub.prose", `longest ${span(longest_wait_seconds)}`)];
+  const columns = [
+    ["Model", (model) => [h("span.name", model.name), fileBadge(model), h("span.sub", model.aliases?.join(", "))]],
+    ["Targets", (model) => model.targets?.map(target)],
+    ["Routing", (model) => [MODES[model.mode ?? "cache_affinity"], model.profiles?.length > 0 && muted(" · with plugins")], "wide"],
+    queues.size > 0 && ["Queued", ({ name }) => (queues.has(name) ? waiting(queues.get(name)) : muted(NONE)), "num"],
+    ["Input / cached / output, per million", price, "num wide"],
+    ["", (model) => h(".actions", objectActions("models", model, editModel, "Requests for it will get a 404.")), "end"],
+  ];
+  return card(
+    { title: "Models", about: "What clients ask for", actions: writeButton("Add model", () => editModel(), { kind: "small", picture: "plus" }) },
+    models.length ? table("Models", columns, models, (model) => model.name) : h("p.foot", "No model yet. Clients can use a provider once a model points at it."),
+  );
+}
+
+function render([providers, models, load]) {
+  if (!providers.length && !models.length) {
+    const guide = session.isFull && h("a.button", { href: "#/start" }, "Use the guided start");
+    return card({}, empty("pools", "No providers yet", "A provider is a pool of your own servers, or an account with a hosted service.", guide));
+  }
+  const loads = new Map(load.data.map((row) => [row.endpoint, row]));
+  return [modelsCard(models, new Map(Object.entries(load.queues ?? {}))), providers.map((provider) => providerCard(provider, loads))];
+}
+
+export default function pools({ signal }) {
+  const load = () => Promise.all([list("providers"), list("models"), get("/load")]);
+  const add = writeButton("Add provider", () => editProvider(), { kind: "primary", picture: "plus" });
+  return [header("Pools", "Models, and the endpoints that serve them.", add), live(signal, 2, load, render)];
+}

@@ -1,0 +1,95 @@
+"""The console in a real browser: `make test-console`. Playwright's own event loop is why no test here is async."""
+
+import json
+import re
+import urllib.request
+
+import pytest
+from playwright.sync_api import expect
+
+from scripts.screenshot import chromium
+from tests.support.admin import SECRET
+from tests.support.processes import PATIENCE
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+class Console:
+    """A tab on a gateway, which notes whatever the browser complains of."""
+
+    def __init__(self, context, gateway):
+        self.gateway, self.page = gateway, context.new_page()
+        self.complaints = []
+        # The playground asks for a request's record until it has been written.
+        self.expected = [r"status of 404 .*/requests/req_"]
+        self.page.on("pageerror", lambda error: self.complaints.append(str(error)))
+        self.page.on("console", self._note)
+        self.page.on("dialog", lambda alert: (self.complaints.append(alert.message), alert.dismiss()))
+        self.dialog = self.page.get_by_role("dialog")
+
+    def _note(self, line):
+        if line.type in ("error", "warning"):
+            self.complaints.append(f"{line.text} {line.location['url']}")
+
+    def expect_refusal(self, status):
+        self.expected.append(f"status of {status} ")
+
+    def open(self, place="", key=None):
+        self.page.goto(f"{self.gateway.url}/console#key={key or self.gateway.admin_key}")
+        expect(self.page.get_by_role("heading", name="Overview")).to_be_visible()
+        return self.go(place) if place else self
+
+    def go(self, place):
+        self.page.evaluate(
+            "to => new Promise(done => { addEventListener('hashchange', () => done()); location.hash = to })",
+            f"#/{place}",
+        )
+        expect(self.page.get_by_role("status", name="Loading")).to_have_count(0)
+        return self
+
+    def button(self, name, within=None):
+        return (within or self.page).get_by_role("button", name=name, exact=True)
+
+    def field(self, label, within=None):
+        return (within or self.page).get_by_label(label, exact=True)
+
+    def row(self, text):
+        return self.page.get_by_role("row").filter(has_text=text)
+
+    def say(self, text):
+        """The reply, once its routing is known."""
+        replies = self.page.get_by_role("log").get_by_role("article")
+        reply = replies.nth(replies.count())
+        self.field("Message").fill(text)
+        self.field("Message").press("Enter")
+        expect(reply.get_by_role("link", name="See the request")).to_be_visible()
+        return reply
+
+    def api(self, method, path, body=None):
+        headers = {"authorization": f"Bearer {self.gateway.admin_key}", "content-type": "application/json"}
+        data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(f"{self.gateway.url}/admin/v1{path}", data, headers, method=method)
+        with urllib.request.urlopen(request, timeout=PATIENCE) as reply:
+            return json.loads(reply.read() or "null")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def consoles(browser, gateways):
+    """`consoles(catalog, env=...)` starts a gateway. No console error or policy violation may go unexpected."""
+    made = []
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        context.set_default_timeout(PATIENCE * 1000)
+
+        def make(catalog=None, env=None):
+            made.append(Console(context, gateways(catalog, env=SECRET | (env or {}))))
+            return made[-1]
+
+        yield make
+    for one in made:
+        assert [line for line in one.complaints if not any(re.search(known, line) for known in one.expected)] == []
