@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 RECENT = 24  # a lookup tries this many of the last marks, and as many of the last message ends
+_EVERY_MARK = 8
 
 
 @lru_cache(maxsize=4096)
@@ -16,13 +17,17 @@ def _rungs(depth: int) -> frozenset[int]:
     return frozenset(rungs)
 
 
-def to_record(depth: int, head: int, ends: Sequence[int]) -> list[int]:
+def to_record(depth: int, head: int, ends: Sequence[int]) -> Sequence[int]:
     """The rungs, the system prompt's end, and the tail: the next request may extend this one or replace its end."""
+    if depth <= _EVERY_MARK:
+        return range(1, depth + 1)
     tail = (depth, depth - 1, depth - 2, head, *ends[-2:-1])
     return sorted(_rungs(depth).union(mark for mark in tail if mark > 0))
 
 
-def to_look_up(depth: int, head: int, ends: Sequence[int]) -> list[int]:
+def to_look_up(depth: int, head: int, ends: Sequence[int]) -> Sequence[int]:
     """Deepest first."""
+    if depth <= RECENT:
+        return range(depth, 0, -1)
     recent = range(max(1, depth - RECENT + 1), depth + 1)
     return sorted(_rungs(depth).union(recent, ends[-RECENT:], (head,) if head else ()), reverse=True)

@@ -66,10 +66,15 @@ def interpret(keys: Keys, match: Match) -> Warmth:
 
     known_by, is_hint = keys.tag_kind, keys.tag_kind == "hint"
     by_prefix = caches.get(match.tag_cache)
+    lives_elsewhere = latest > shared and not (by_prefix and by_prefix.holder)
     if is_hint:
-        if match.tag_shared or (latest > shared and not (by_prefix and by_prefix.holder)):
+        if match.tag_shared or lives_elsewhere:
             return Warmth(caches, shared)
         known_by = "session"
+    elif known_by == "session" and lives_elsewhere and latest > match.tag_tokens:
+        return Warmth(caches, shared)  # the session's last request was a short aside, such as for a title
+    else:  # what only its own cache has is this conversation's, however often it has been retried or edited
+        shared = min(shared, max((warm.tokens for warm in caches.values() if warm is not by_prefix), default=0))
     for warm in caches.values():  # the caller's word outranks a prefix found elsewhere
         if warm is not by_prefix:
             warm.tokens, warm.holder = min(warm.tokens, shared), False

@@ -90,6 +90,7 @@ class Request:
     urgency: int = 0  # higher goes first in a queue
     issuers: Container[Route] | None = None  # the routes that can read the state or signatures in it, if it has any
     conversation: int = 0  # the same on each of its turns, whatever the mode; 0 if there is nothing to go by
+    shared_uses: int = 0  # how often this replica has seen the widely shared opening
     replica: Replica = field(default_factory=Replica)
 
 

@@ -1,7 +1,7 @@
 """A model's way of scheduling, put together from the catalog: its profiles, their handler, and its hooks."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,6 +15,7 @@ from gateway.scheduling.builtin.in_order_handler import InOrder
 from gateway.scheduling.builtin.max_score_picker import MaxScore
 from gateway.scheduling.contracts import Candidate, Filter, Handler, Request, Scorer
 from gateway.scheduling.profiles import Profile
+from gateway.scheduling.sampling import LargePool, large_pool
 from gateway.scheduling.splits import Split
 
 
@@ -26,6 +27,7 @@ class Plan:
     handler: Handler
     disaggregated: Disaggregated | None  # the handler, if it is that one
     hooks: Sequence[HookAdapter]
+    large_pool: LargePool | None = None
 
     def rank(self, request: Request, routes: Sequence[Route]) -> list[Candidate]:
         """The primary profile's ranking. A profile runs at most once, so the rounds come to an end."""
@@ -49,7 +51,7 @@ _plans: WeakKeyDictionary[Model, Plan] = WeakKeyDictionary()
 def plan_for(model: Model, routing: schema.Routing) -> Plan:
     plan = _plans.get(model)
     if plan is None or plan.routing is not routing:
-        plan = _plans[model] = _Builder(model.spec, routing).build()
+        plan = _plans[model] = replace(_Builder(model.spec, routing).build(), large_pool=large_pool(model))
     return plan
 
 
