@@ -57,7 +57,7 @@ async def test_many_open_streams_on_one_worker(start, own_redis, stack, tmp_path
 def footprint(server):
     """Keys and MiB, apart from the history: its charts gain a key every ten seconds, for longer than a soak lasts."""
     with server.client() as redis:
-        sizes = [redis.memory_usage(key, samples=0) or 0 for key in redis.keys() if b"{history}" not in key]
+        sizes = [redis.memory_usage(key, samples=0) or 0 for key in redis.keys("*") if b"{history}" not in key]
     return len(sizes), sum(sizes) / MIB
 
 
