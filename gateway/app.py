@@ -21,9 +21,12 @@ from gateway.api.admin.openapi import with_document
 from gateway.api.admin.routing import add_routes
 from gateway.api.admin.store import StoreRoutes
 from gateway.api.admin.usage import UsageRoutes
+from gateway.api.connections import ClientLimits, Connections, announce_close
+from gateway.api.cors import Cors
 from gateway.api.health import Health
 from gateway.api.inference import Inference
 from gateway.api.selection import SelectionRoutes
+from gateway.api.shedding import Shedder
 from gateway.catalog.live import LiveCatalog
 from gateway.catalog.loading import Source
 from gateway.control import data_dir
@@ -34,8 +37,10 @@ from gateway.control.presence import Presence
 from gateway.control.reload import Reloader
 from gateway.control.sealing import Sealer
 from gateway.control.writer import Writer
+from gateway.errors import StartupError
 from gateway.fleet.client import UpstreamClient
 from gateway.fleet.discovery import Discovery
+from gateway.fleet.egress import Proxies, trusting
 from gateway.fleet.facts import Facts
 from gateway.fleet.listings import Listings
 from gateway.fleet.pace import Paces
@@ -43,10 +48,11 @@ from gateway.fleet.report import SignalsReport
 from gateway.fleet.signals import Signals
 from gateway.history.recorder import Recorder
 from gateway.proxy import feedback
+from gateway.proxy.downstream import KeepAlive
 from gateway.proxy.queueing import Queues
 from gateway.proxy.services import Services
 from gateway.scheduling.contracts import Replica
-from gateway.settings import ADMIN_KEY_FILE, SECRET_KEY_FILE, Settings, is_loopback
+from gateway.settings import ADMIN_KEY_FILE, SECRET_KEY_FILE, Settings, environment, is_loopback
 from gateway.state.contract import Options, State
 from gateway.state.history import Caps, History
 from gateway.state.memory import MemoryState
@@ -62,6 +68,7 @@ from gateway.telemetry.report import Reporter
 from gateway.telemetry.traces import open_tracer
 
 IN_PROCESS_URL = "memory://"
+_ANY_PATH = "/{path:(?s:.*)}"
 
 log = logging.getLogger(__name__)
 
@@ -76,16 +83,20 @@ class Gateway:
     catalog: LiveCatalog
     queues: Queues
     access: StoreAccess
+    connections: Connections
+    follower: Follower
 
 
 @contextlib.asynccontextmanager
-async def build(settings: Settings, source: Source, logs: LogWriter, reload: asyncio.Event) -> AsyncIterator[Gateway]:
+async def build(
+    settings: Settings, source: Source, logs: LogWriter, reload: asyncio.Event, private_redis: str | None = None
+) -> AsyncIterator[Gateway]:
     """Setting `reload` has the file read again."""
     async with contextlib.AsyncExitStack() as stack:
         metrics = Metrics()
         metrics.watch("log_lines_dropped", "Log lines lost to a slow reader.", lambda: logs.dropped)
-        state = await _open_state(settings, metrics, stack)
-        admin_key, secret_key = _keys(settings, state)
+        state = await _open_state(settings, private_redis, metrics, stack)
+        admin_key, secret_key = _keys(settings, has_redis=isinstance(state, RedisState))
         follower = await _follow(settings, source, state, Sealer(secret_key), stack)
         catalog = follower.live
         reloader = Reloader(follower, reload)
@@ -94,7 +105,7 @@ async def build(settings: Settings, source: Source, logs: LogWriter, reload: asy
         _background(stack, reloader.keep_watching())
         _background(stack, presence.keep_reporting())
         _watch_catalog(metrics, follower, reloader)
-        client = UpstreamClient()
+        client = _upstream_client(settings)
         stack.push_async_callback(client.close)
         facts: dict[str, Facts] = {}
         listings = Listings(catalog, client, facts)
@@ -116,7 +127,11 @@ async def build(settings: Settings, source: Source, logs: LogWriter, reload: asy
             reporter.tracer = tracer
             stack.push_async_callback(asyncio.to_thread, tracer.close)
         history = _keep_history(settings, services, reporter, stack)
-        inference = Inference(services, catalog, access, reporter, settings.max_body_bytes)
+        connections, shedder = _limit_clients(settings, metrics, stack)
+        inference = Inference(services, catalog, access, reporter, settings.max_body_bytes, shedder)
+        if settings.stream_keepalive:
+            inference.keepalive = KeepAlive(settings.stream_keepalive)
+            _background(stack, inference.keepalive.keep_looking())
         health = Health(metrics)
         guard, writer = Guard(admin_key, follower), Writer(follower, presence)
         usage = UsageRoutes(follower, state, access, settings.usage_retention_days)
@@ -130,22 +145,75 @@ async def build(settings: Settings, source: Source, logs: LogWriter, reload: asy
         ]
         shares = BudgetShares(catalog, state.tenants)
         metrics.registry.register(shares)
-
-        async def scrape(request: web.Request) -> web.Response:
-            await shares.refresh()
-            return await health.metrics(request)
+        health.before_scrape.append(shares.refresh)
 
         app, metrics_app = web.Application(), web.Application()
         probes = [web.get("/healthz", health.alive), web.get("/readyz", health.ready)]
-        metrics_app.add_routes([*probes, web.get("/metrics", scrape)])
-        app.add_routes([*probes, web.get("/metrics", guard(scrape))])
+        metrics_app.add_routes([*probes, web.get("/metrics", health.metrics)])
+        app.add_routes([*probes, web.get("/metrics", guard(health.metrics))])
         add_routes(app, with_document(admin_routes), guard)
         app.add_routes(web.get(path, with_errors(usage.own)) for path in ("/v1/usage", "/usage"))
-        app.router.add_route("*", "/{path:(?s:.*)}", inference.handle)
-        yield Gateway(app, metrics_app, health, inference, reporter, catalog, queues, access)
+        app.on_response_prepare.append(announce_close)
+        if settings.cors_origin:
+            cors, access.origins = Cors(settings.cors_origin), frozenset(settings.cors_origin) - {"*"}
+            app.on_response_prepare.append(cors.mark)
+            app.router.add_options(_ANY_PATH, cors.preflight)
+        app.router.add_route("*", _ANY_PATH, inference.handle)
+        yield Gateway(app, metrics_app, health, inference, reporter, catalog, queues, access, connections, follower)
 
 
-async def _open_state(settings: Settings, metrics: Metrics, stack: contextlib.AsyncExitStack) -> State:
+async def prepare_for_workers(settings: Settings, stack: contextlib.AsyncExitStack) -> tuple[Settings, str | None]:
+    """What must be made only once: the settings with their keys, and the URL of any private Redis."""
+    url = settings.redis_url.get_secret_value() if settings.redis_url else await _run_private_redis(settings, stack)
+    if url in (None, IN_PROCESS_URL):
+        raise StartupError(
+            "--workers needs Redis, since each worker would keep limits and bookings of its own. "
+            "Set WARMGATE_REDIS_URL to one, or put redis-server or valkey-server on PATH."
+        )
+    keys = zip(("admin_key", "secret_key"), _keys(settings, has_redis=True), strict=True)
+    settings = settings.model_copy(update={name: SecretStr(key) for name, key in keys if key})
+    return settings, None if settings.redis_url else url
+
+
+async def _run_private_redis(settings: Settings, stack: contextlib.AsyncExitStack) -> str | None:
+    if not (program := embedded.find_program()):
+        return None
+    server = embedded.EmbeddedRedis(program, settings.data_dir)
+    stack.push_async_callback(server.close)
+    await server.start()
+    log.info("Running a private Redis, with its data in %s", settings.data_dir)
+    return server.url
+
+
+def _upstream_client(settings: Settings) -> UpstreamClient:
+    proxies = Proxies(
+        settings.upstream_proxy.get_secret_value() if settings.upstream_proxy else None,
+        settings.upstream_no_proxy,
+        environment() if settings.upstream_proxy_from_env else {},
+    )
+    return UpstreamClient(trusting(settings.upstream_ca_file) if settings.upstream_ca_file else True, proxies.for_url)
+
+
+def _limit_clients(
+    settings: Settings, metrics: Metrics, stack: contextlib.AsyncExitStack
+) -> tuple[Connections, Shedder]:
+    connections = Connections(
+        ClientLimits(settings.max_connections, settings.header_timeout, settings.body_timeout, settings.idle_timeout)
+    )
+    shedder = Shedder(settings.max_requests, settings.max_inflight_bytes, settings.max_loop_lag)
+    _background(stack, connections.keep_sweeping())
+    _background(stack, shedder.keep_measuring())
+    metrics.watch("connections", "Clients' open connections.", lambda: len(connections.open))
+    metrics.watch("inflight_bytes", "Large request bodies in memory.", shedder.held_bytes)
+    metrics.watch("loop_lag_seconds", "How late the event loop last was.", lambda: shedder.lag)
+    metrics.watch_counts("shed", "Requests refused as overload.", "reason", shedder.shed)
+    metrics.watch_counts("clients_dropped", "Connections ended by a limit.", "reason", connections.dropped)
+    return connections, shedder
+
+
+async def _open_state(
+    settings: Settings, private_redis: str | None, metrics: Metrics, stack: contextlib.AsyncExitStack
+) -> State:
     options = Options(
         settings.redis_prefix,
         settings.lease_ttl,
@@ -153,15 +221,8 @@ async def _open_state(settings: Settings, metrics: Metrics, stack: contextlib.As
         settings.index_entries_per_tenant,
         settings.usage_retention_days,
     )
-    if settings.redis_url:
-        url = settings.redis_url.get_secret_value()
-    elif program := embedded.find_program():
-        server = embedded.EmbeddedRedis(program, settings.data_dir)
-        stack.push_async_callback(server.close)
-        await server.start()
-        log.info("Running a private Redis, with its data in %s", settings.data_dir)
-        url = server.url
-    else:
+    url = settings.redis_url.get_secret_value() if settings.redis_url else private_redis
+    if not (url := url or await _run_private_redis(settings, stack)):
         log.warning(
             "No WARMGATE_REDIS_URL, and no redis-server or valkey-server on PATH: using the in-process state, "
             "which other replicas cannot share and a restart forgets"
@@ -198,11 +259,11 @@ def _store_name(settings: Settings) -> str:
     return f"{place} {settings.redis_prefix}"
 
 
-def _keys(settings: Settings, state: State) -> tuple[str | None, str | None]:
+def _keys(settings: Settings, *, has_redis: bool) -> tuple[str | None, str | None]:
     """The admin key and the secret key. The embedded mode makes those that it was not given."""
 
     def key(given: SecretStr | None, name: str, file: str, prefix: str) -> str | None:
-        if given or settings.redis_url or not isinstance(state, RedisState):
+        if given or settings.redis_url or not has_redis:
             return given.get_secret_value() if given else None
         log.info("The %s is in %s", name, settings.data_dir / file)
         return data_dir.own_key(settings.data_dir / file, prefix)

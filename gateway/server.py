@@ -6,15 +6,18 @@ import gc
 import logging
 import resource
 import signal
-from collections.abc import AsyncIterator, Callable, Coroutine
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any
 
 import uvloop
 from aiohttp import web
+from prometheus_client import Metric
 
 from gateway import __version__
-from gateway.api.connections import ClientLimits, Connections, announce_close
+from gateway.api.connections import ClientLimits, Connections
 from gateway.api.listener import Listener
+from gateway.api.tls import Certificate
 from gateway.app import Gateway, build
 from gateway.catalog.live import LiveCatalog
 from gateway.catalog.loading import Source
@@ -24,6 +27,7 @@ from gateway.telemetry.logs import LogWriter
 _MAX_OPEN_FILES = 1 << 20
 _FREEZE_EVERY = 2000  # tenants and keys
 _QUEUE_GRACE_SECONDS = 5.0  # a request that has not started by then is better off on another replica
+_SWITCH_SECONDS = 0.0002  # beside a busy thread, the loop waits this long for the interpreter at every callback
 _LAST_WORDS_SECONDS = 1.0  # for an error event to reach a client
 
 log = logging.getLogger(__name__)
@@ -33,6 +37,7 @@ def run(main: Callable[[LogWriter], Coroutine[Any, Any, None]], log_level: str) 
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # each stream takes two, and the usual soft limit is 1,024
         resource.setrlimit(resource.RLIMIT_NOFILE, (_MAX_OPEN_FILES if hard < 0 else min(hard, _MAX_OPEN_FILES), hard))
+    sys.setswitchinterval(_SWITCH_SECONDS)
     logs = LogWriter(log_level)
     logs.install()
     try:
@@ -44,44 +49,74 @@ def run(main: Callable[[LogWriter], Coroutine[Any, Any, None]], log_level: str) 
 
 async def serve(settings: Settings, source: Source, logs: LogWriter) -> None:
     async with serving(settings, source, logs) as running:
+        announce(running.url)
         await running.stopping.wait()
 
 
+def announce(url: str, workers: int = 1) -> None:
+    log.info("Warmgate %s is serving at %s/v1%s", __version__, url, f", with {workers} workers" if workers > 1 else "")
+
+
 class Running:
+    gateway: Gateway
+
     def __init__(self) -> None:
         self.url = ""
-        self.stopping = asyncio.Event()
-        self.impatient = False  # a second signal: cut the streams
+        self.stopping, self.reload = asyncio.Event(), asyncio.Event()
+        self.impatient = False
+        self.gather_metrics: Callable[[], Awaitable[list[Metric]]] | None = None  # of all the workers
 
-    def on_signal(self) -> None:
+    def handle_signals(self, stop: Callable[[], None]) -> None:
+        for number, handler in ((signal.SIGINT, stop), (signal.SIGTERM, stop), (signal.SIGHUP, self.reload.set)):
+            asyncio.get_running_loop().add_signal_handler(number, handler)
+
+    def stop_or_cut(self) -> None:
         self.impatient = self.stopping.is_set()
+        self.stopping.set()
+
+    def cut(self) -> None:
+        self.impatient = True
         self.stopping.set()
 
 
 @contextlib.asynccontextmanager
 async def serving(
-    settings: Settings, source: Source, logs: LogWriter, guest_key: str | None = None
+    settings: Settings,
+    source: Source,
+    logs: LogWriter,
+    guest_key: str | None = None,
+    *,
+    running: Running | None = None,
+    private_redis: str | None = None,
 ) -> AsyncIterator[Running]:
-    running = Running()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, running.on_signal)
-    reload = asyncio.Event()
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload.set)
-    async with build(settings, source, logs, reload) as gateway, contextlib.AsyncExitStack() as stack:
+    """A worker brings the last two: its signals are handled already, and its supervisor runs any private Redis."""
+    if running is None:
+        running = Running()
+        running.handle_signals(running.stop_or_cut)
+    certificate = Certificate(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
+    async with (
+        build(settings, source, logs, running.reload, private_redis) as gateway,
+        contextlib.AsyncExitStack() as stack,
+    ):
         gateway.access.guest_key = guest_key
-        connections = Connections(ClientLimits())
-        stack.callback(asyncio.create_task(connections.keep_sweeping()).cancel)
-        gateway.app.on_response_prepare.append(announce_close)
-        listener = Listener(gateway.app, connections)
-        stack.push_async_callback(listener.close)
-        await listener.start(settings.host, settings.port)
-        if settings.metrics_port:
-            await listen(stack, gateway.metrics_app, settings.host, settings.metrics_port)
+        running.gateway = gateway
+        if running.gather_metrics:
+            gateway.health.all_metrics = running.gather_metrics
+        if certificate:
+            stack.callback(asyncio.create_task(certificate.keep_fresh()).cancel)
+        listener = Listener(gateway.app, gateway.connections, certificate.context if certificate else None)
+        ports = [(listener, settings.port)]
+        if settings.metrics_port:  # with connections of its own, since it goes on answering through a drain
+            scrapers = Connections(gateway.connections.limits)
+            stack.callback(asyncio.create_task(scrapers.keep_sweeping()).cancel)
+            ports.append((Listener(gateway.metrics_app, scrapers), settings.metrics_port))
+        for each, port in ports:
+            stack.push_async_callback(each.close)
+            await each.start(settings.host, port, send_timeout=settings.send_timeout, shared=settings.workers > 1)
         _spare_collections(gateway.catalog)
         running.url = listener.name
-        log.info("Warmgate %s is serving at %s/v1", __version__, running.url)
         yield running
-        await _drain(settings, gateway, listener, connections, running)
+        await _drain(settings, gateway, listener, running)
 
 
 def _spare_collections(catalog: LiveCatalog) -> None:
@@ -109,9 +144,9 @@ async def listen(stack: contextlib.AsyncExitStack, app: web.Application, host: s
     return listener
 
 
-async def _drain(
-    settings: Settings, gateway: Gateway, listener: Listener, connections: Connections, running: Running
-) -> None:
+async def _drain(settings: Settings, gateway: Gateway, listener: Listener, running: Running) -> None:
+    connections = gateway.connections
+
     async def wait(seconds: float, is_over: Callable[[], bool]) -> None:
         deadline = asyncio.get_running_loop().time() + seconds
         while not is_over() and asyncio.get_running_loop().time() < deadline:

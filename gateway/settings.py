@@ -2,11 +2,12 @@
 
 import ipaddress
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from dotenv import dotenv_values
-from pydantic import BeforeValidator, ByteSize, Field, SecretStr, ValidationError, field_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from gateway.catalog.values import Duration, Pause, Url
@@ -18,6 +19,14 @@ ADMIN_KEY_FILE, SECRET_KEY_FILE = "admin.key", "secret.key"  # in the data direc
 
 def _split(value: Any) -> Any:
     return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+def _origin(text: str) -> str:
+    """As a browser sends it."""
+    origin = text.lower().removesuffix("/")
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+", origin):
+        raise ValueError("must be an origin such as https://app.example.com, or *")
+    return origin.removesuffix({"http": ":80", "https": ":443"}.get(origin.partition(":")[0], ""))
 
 
 def _default_data_dir() -> Path:
@@ -34,6 +43,10 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(DEFAULT_PORT, ge=0, le=65535)
     metrics_port: int | None = Field(None, ge=1, le=65535)
+    workers: int = Field(1, ge=1, le=256)
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    cors_origin: Annotated[list[Annotated[str, AfterValidator(_origin)]], NoDecode, BeforeValidator(_split)] = []
     allow_anonymous: bool = False
     allowed_host: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
     drain_delay: Pause = 0
@@ -41,6 +54,22 @@ class Settings(BaseSettings):
     max_body_bytes: ByteSize = Field(ByteSize(64 << 20), gt=0)
     region: str | None = None  # endpoints in any other cost more
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
+
+    stream_keepalive: Pause = 30
+    header_timeout: Duration = 30
+    body_timeout: Duration = 60
+    send_timeout: Annotated[Duration, Field(le=86400)] = 120
+    idle_timeout: Duration = 620  # longer than a balancer's own, the longest of which is Google's 600
+    # These four are for each worker.
+    max_connections: int = Field(20_000, ge=1)
+    max_requests: int = Field(10_000, ge=1)
+    max_inflight_bytes: ByteSize = Field(ByteSize(256 << 20), gt=0)
+    max_loop_lag: Pause = 1
+
+    upstream_ca_file: Path | None = None
+    upstream_proxy: SecretStr | None = None
+    upstream_no_proxy: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
+    upstream_proxy_from_env: bool = False
 
     admin_key: SecretStr | None = None
     secret_key: SecretStr | None = None
@@ -54,6 +83,13 @@ class Settings(BaseSettings):
     index_entries: int = Field(4_000_000, ge=2)
     index_entries_per_tenant: int = Field(500_000, ge=2)
     usage_retention_days: int = Field(400, ge=1)
+
+    @field_validator("tls_key")
+    @classmethod
+    def _key_has_certificate(cls, value: Path | None, info: Any) -> Path | None:
+        if value and not info.data.get("tls_cert"):
+            raise ValueError("needs a certificate too: --tls-cert")
+        return value
 
     @field_validator("port", "metrics_port", mode="before")
     @classmethod

@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -10,16 +11,19 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from gateway.errors import GatewayError, bad_request
+from gateway.proxy import bulk
 
+SMALL_BODY = 64 << 10  # the cap on requests bounds these, and large ones must not crowd them out
 _ENCODINGS = ("gzip", "x-gzip", "deflate")
 _MAX_MEMBERS = 64  # a gzip body may be several streams end to end
 
 
-async def read_body(request: web.Request, limit: int) -> bytes:
+async def read_body(request: web.Request, limit: int, hold: Callable[[int, int], None] | None = None) -> bytes:
+    """`hold` hears how much of a body that is not small has come, and how much is expected. It may refuse."""
     encoding = request.headers.get("content-encoding", "identity").strip().lower()
     if encoding not in ("identity", "", *_ENCODINGS):
         raise bad_request("The body's Content-Encoding is not supported. Send it plain, or as gzip or deflate.")
-    if (request.content_length or 0) > limit:
+    if (declared := request.content_length or 0) > limit:
         raise _too_large(limit)
     pieces, size = [], 0
     try:
@@ -27,10 +31,16 @@ async def read_body(request: web.Request, limit: int) -> bytes:
             pieces.append(piece)
             if (size := size + len(piece)) > limit:
                 raise _too_large(limit)
+            if size > SMALL_BODY and hold:
+                hold(size, max(size, declared))
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise bad_request("The body is cut short, or its chunks are malformed.") from None
-    raw = b"".join(pieces)
-    return await asyncio.to_thread(_inflate, raw, limit) if encoding in _ENCODINGS else raw
+    raw = await asyncio.to_thread(b"".join, pieces) if size > bulk.LARGE else b"".join(pieces)
+    if encoding in _ENCODINGS:
+        raw = await asyncio.to_thread(_inflate, raw, limit)
+        if len(raw) > SMALL_BODY and hold:
+            hold(len(raw), len(raw))
+    return raw
 
 
 def _inflate(packed: bytes, limit: int) -> bytes:

@@ -1,6 +1,10 @@
 """Probes and metrics."""
 
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
 from aiohttp import web
+from prometheus_client import Metric
 from prometheus_client.exposition import choose_encoder
 
 from gateway.api.replies import error_reply, json_reply
@@ -8,10 +12,20 @@ from gateway.errors import GatewayError
 from gateway.telemetry.metrics import Metrics
 
 
+@dataclass(frozen=True, slots=True)
+class _Collected:
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
 class Health:
     def __init__(self, metrics: Metrics) -> None:
         self.draining = False
         self._metrics = metrics
+        self.before_scrape: list[Callable[[], Awaitable[None]]] = []
+        self.all_metrics: Callable[[], Awaitable[list[Metric]]] = self.own_metrics  # a worker asks its supervisor
 
     async def alive(self, request: web.Request) -> web.Response:
         return json_reply({"status": "ok"})
@@ -22,6 +36,15 @@ class Health:
             return error_reply(GatewayError("not_ready", "This replica is shutting down."))
         return json_reply({"status": "ok"})
 
+    async def own_metrics(self) -> list[Metric]:
+        for refresh in self.before_scrape:
+            await refresh()
+        return list(self._metrics.registry.collect())
+
     async def metrics(self, request: web.Request) -> web.Response:
+        try:
+            collected = _Collected(await self.all_metrics())
+        except ConnectionError:
+            return error_reply(GatewayError("not_ready", "The other workers' metrics cannot be had."))
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
-        return web.Response(body=encode(self._metrics.registry), headers={"content-type": content_type})
+        return web.Response(body=encode(collected), headers={"content-type": content_type})

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+from functools import partial
 from time import perf_counter
 
 from aiohttp import web
@@ -10,10 +11,11 @@ from aiohttp import web
 from gateway.api import calls
 from gateway.api.body import read_body
 from gateway.api.models import ModelList
+from gateway.api.shedding import Shedder
 from gateway.catalog.live import LiveCatalog
 from gateway.errors import GatewayError
-from gateway.proxy import direct
-from gateway.proxy.downstream import ClientGone, Downstream
+from gateway.proxy import bulk, direct
+from gateway.proxy.downstream import ClientGone, Downstream, KeepAlive
 from gateway.proxy.lifecycle import Job
 from gateway.proxy.placement import Placement
 from gateway.proxy.services import Services
@@ -27,13 +29,19 @@ log = logging.getLogger(__name__)
 
 class Inference:
     def __init__(
-        self, services: Services, catalog: LiveCatalog, access: Access, reporter: Reporter, max_body_bytes: int
+        self,
+        services: Services,
+        catalog: LiveCatalog,
+        access: Access,
+        reporter: Reporter,
+        max_body_bytes: int,
+        shedder: Shedder,
     ) -> None:
         self.active = 0
         self.cutting = False  # the drain is over, so a cancelled request's client is still there
-        self.keepalive = 30.0
+        self.keepalive: KeepAlive | None = None
         self._services, self._catalog, self._access, self._reporter = services, catalog, access, reporter
-        self._max_body_bytes = max_body_bytes
+        self._max_body_bytes, self._shedder = max_body_bytes, shedder
         self._models = ModelList(catalog, services)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
@@ -60,6 +68,7 @@ class Inference:
             return await downstream.fail(error)
         finally:
             self.active -= 1
+            self._shedder.bodies.pop(outcome.id, None)
             downstream.stop_keeping_alive()
             self._reporter.report(outcome)
 
@@ -72,6 +81,7 @@ class Inference:
         kind = outcome.format = "models" if is_model_list else calls.format_of(request.method, route)
         if kind in ("responses", "state"):
             downstream.format = "responses"
+        self._shedder.check(self.active, request)
         caller = self._access.authenticate(request.headers)
         outcome.tenant, outcome.key = caller.tenant.name, caller.key_id
         if is_model_list:
@@ -80,24 +90,26 @@ class Inference:
             return downstream.whole(200, body)
 
         snapshot = self._catalog.snapshot
+        hold = partial(self._shedder.hold, outcome)
         if kind in ("state", "resource"):
             model = (
                 direct.passthrough(snapshot, caller, request.method, route)
                 if kind == "resource"
                 else direct.stores(snapshot, caller)
             )
-            call = calls.read_modelless_call(kind, route, await read_body(request, self._max_body_bytes), request)
+            raw = await read_body(request, self._max_body_bytes, hold)
+            call = await bulk.run(raw, calls.read_modelless_call, kind, route, raw, request)
             asked = model.name
         else:
-            call, asked = calls.read_call(
-                kind, route, await read_body(request, self._max_body_bytes), request, path_model
-            )
+            raw = await read_body(request, self._max_body_bytes, hold)
+            call, asked = await bulk.run(raw, calls.read_call, kind, route, raw, request, path_model)
             outcome.streamed = call.streamed
             model = usable_model(snapshot, caller, asked)
+        del raw  # the call lets go of it at first output
         outcome.model = model.name
         if call.streamed and call.format != "other" and self.keepalive:
-            # The first comment commits the 200, so a queue that is about to time out gets to give its own status.
-            is_close = model.spec.queue and 0 <= self.keepalive - model.spec.queue.timeout < 1
-            downstream.keep_alive(self.keepalive + 1 if is_close else self.keepalive)
-        placement = Placement(self._services, snapshot, outcome.id, caller, model, asked, call)
+            downstream.keep_alive(self.keepalive, model.spec.queue.timeout if model.spec.queue else None)
+        placement = await bulk.run(
+            call.raw, Placement, self._services, snapshot, outcome.id, caller, model, asked, call
+        )
         return await Job(self._services, placement, downstream, outcome).run()

@@ -23,6 +23,12 @@ def serve(
     ] = None,
     host: Host = None,
     port: Port = None,
+    workers: Annotated[int | None, Option(help="Processes that serve; one for each core.", show_default="1")] = None,
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve HTTPS with this PEM chain.")] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its key, if that is a file of its own.")] = None,
+    cors_origin: Annotated[
+        list[str] | None, Option(metavar="ORIGIN", help="A web origin whose pages may call. Repeat it.")
+    ] = None,
     metrics_port: Annotated[int | None, Option(help="Serve /metrics here too, with no key.")] = None,
     allow_anonymous: Annotated[
         bool, Option("--allow-anonymous", help="With no tenants, serve anyone, even off loopback.")
@@ -40,19 +46,26 @@ def serve(
     """Run the gateway."""
     from gateway import server
     from gateway.settings import load_settings
+    from gateway.workers.supervisor import supervise
 
     settings = load_settings(
         config=config,
         upstream=upstream or None,
         host=host,
         port=port,
+        workers=workers,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        cors_origin=cors_origin or None,
         metrics_port=metrics_port,
         allow_anonymous=allow_anonymous or None,
         allowed_host=allowed_host or None,
         drain_delay=drain_delay,
         drain_timeout=drain_timeout,
     )
-    server.run(partial(server.serve, settings, _source(settings)), settings.log_level)
+    server.run(
+        partial(supervise if settings.workers > 1 else server.serve, settings, _source(settings)), settings.log_level
+    )
 
 
 def _source(settings: "Settings") -> "Source":
@@ -73,4 +86,5 @@ def demo(host: Host = None, port: Port = None) -> None:
     from gateway.demo.show import run_demo
     from gateway.settings import load_settings
 
-    server.run(partial(run_demo, load_settings(host=host, port=port)), "warning")
+    alone = {"workers": 1, "tls_cert": None, "upstream_proxy": None, "upstream_proxy_from_env": False}
+    server.run(partial(run_demo, load_settings(host=host, port=port).model_copy(update=alone)), "warning")

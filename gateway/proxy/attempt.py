@@ -7,7 +7,7 @@ from typing import Protocol
 
 from gateway.catalog.snapshot import Route
 from gateway.fleet.client import UPSTREAM_ERRORS, Progress, Response, UpstreamClient, failure_of, read_up_to
-from gateway.proxy import splice
+from gateway.proxy import bulk, splice
 from gateway.proxy.deadlines import Deadlines
 from gateway.proxy.downstream import EVENT_STREAM, JSON, ClientGone, Downstream
 from providers.exchange import Call, Exchange
@@ -109,7 +109,7 @@ class Attempt:
         body, is_all = await read_up_to(response, MAX_REPLY_BYTES)
         if not is_all:
             return broken(f"sent a reply of over {MAX_REPLY_BYTES >> 20} MiB")
-        reply = self._exchange.read(body)
+        reply = await bulk.run(body, self._exchange.read, body)
         if reply.failure:
             return reply.failure
         if self._streamed and not self._is_opaque:  # an SDK would read it as a stream with nothing in it

@@ -12,6 +12,7 @@ from providers.relay import Relay
 EVENT_STREAM = "text/event-stream"
 JSON = "application/json"
 _COMMENT = b": keep-alive\n\n"
+_LOOKS = 4  # in each keep-alive period
 
 
 class ClientGone(Exception):
@@ -24,9 +25,9 @@ class Downstream:
         self._stream: web.StreamResponse | None = None
         self._relay: Relay | None = None
         self._transport: asyncio.Transport | None = None  # once the reply is a chunked stream
-        self._timer: asyncio.TimerHandle | None = None
+        self._keeper: KeepAlive | None = None
         self._pinging: asyncio.Task[None] | None = None
-        self._wrote = False  # since the timer last looked
+        self._silent_looks = 0
         self._ended = False
         self.format = "chat"  # whose shape errors take
         self.headers = {"x-request-id": request_id}
@@ -40,25 +41,29 @@ class Downstream:
         self.headers["content-type"] = content_type
         return web.Response(status=status, body=body, headers=self.headers)
 
-    def keep_alive(self, seconds: float) -> None:
+    def keep_alive(self, keeper: "KeepAlive", refusal_due: float | None = None) -> None:
         """From now until `stop_keeping_alive`, fill silences with comments, so that no proxy takes the stream for dead.
 
-        The first comment commits the 200, after which a failure can only travel inside the stream.
+        The first comment commits the 200, after which a failure can only travel inside the stream. So it waits a
+        little for a refusal that is due in about as many seconds.
         """
-        self._wrote = True
-        self._timer = asyncio.get_running_loop().call_later(seconds / 2, self._look, seconds)
+        if refusal_due and keeper.seconds / 2 < refusal_due <= keeper.seconds:
+            self._silent_looks = -_LOOKS // 2
+        self._keeper = keeper
+        keeper.streams.add(self)
 
     def stop_keeping_alive(self) -> None:
-        for pending in (self._timer, self._pinging):
-            if pending:
-                pending.cancel()
+        if self._keeper:
+            self._keeper.streams.discard(self)
+        if self._pinging:
+            self._pinging.cancel()
 
-    def _look(self, seconds: float) -> None:
-        was_silent = not (self._wrote or self.writing)
-        self.keep_alive(seconds)
-        self._wrote = was_silent
-        if was_silent and (self._pinging is None or self._pinging.done()):
-            self._pinging = asyncio.create_task(self._ping())
+    def look(self) -> None:
+        self._silent_looks += 1
+        if self._silent_looks >= _LOOKS and not (self.writing or self.write_now(_COMMENT)):
+            self._silent_looks = 0
+            if self._pinging is None or self._pinging.done():
+                self._pinging = asyncio.create_task(self._ping())
 
     async def _ping(self) -> None:
         with contextlib.suppress(ClientGone):  # the request's own task hears of that too
@@ -72,6 +77,8 @@ class Downstream:
         # The last two keep proxies from holding the stream back.
         headers = self.headers | {"content-type": content_type, "cache-control": "no-cache", "x-accel-buffering": "no"}
         self._stream = web.StreamResponse(headers=headers)
+        if self._request.version < (1, 1):  # only the connection's end can end it, whatever the client asked for
+            self._stream.force_close()
         try:
             await self._stream.prepare(self._request)
         except ConnectionError:
@@ -86,13 +93,13 @@ class Downstream:
             return False
         if data:
             transport.write(b"%x\r\n%b\r\n" % (len(data), data))
-            self._wrote = True
+            self._silent_looks = 0
         return True
 
     async def write(self, data: bytes) -> None:
         """Waits while the client's socket is full, which in turn stops the reading of the upstream."""
         assert self._stream is not None
-        self.writing = self._wrote = True
+        self.writing, self._silent_looks = True, 0
         try:
             await self._stream.write(data)
             if self._protocol.writing_paused:
@@ -126,3 +133,17 @@ class Downstream:
         if transport := self._request.transport:
             transport.abort()
         return web.Response(status=400) if self._stream is None else self._stream
+
+
+class KeepAlive:
+    """One timer for all the streams of a process."""
+
+    def __init__(self, seconds: float) -> None:
+        self.streams: set[Downstream] = set()
+        self.seconds = seconds
+
+    async def keep_looking(self) -> None:
+        while True:
+            await asyncio.sleep(self.seconds / _LOOKS)
+            for stream in list(self.streams):
+                stream.look()

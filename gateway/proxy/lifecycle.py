@@ -9,7 +9,7 @@ from urllib.parse import quote
 from aiohttp import web
 
 from gateway.errors import GatewayError
-from gateway.proxy import disaggregation, hooks, ownership, verdicts
+from gateway.proxy import bulk, disaggregation, hooks, ownership, verdicts
 from gateway.proxy.attempt import Attempt, Ending
 from gateway.proxy.dispatch import Booking
 from gateway.proxy.downstream import Downstream
@@ -66,7 +66,7 @@ class Job:
                 booking = await placement.book()
             if isinstance(booking, Refused):
                 raise verdicts.exhausted(failed, booking, untried=False, pinned=bool(placement.pin))
-            attempt = self._attempt = self._prepare(booking)
+            attempt = self._attempt = await self._prepare(booking)
             result = await attempt.run(self._services.client, self._request.id)
             if attempt.upstream_id != self._request.id and _UPSTREAM_ID.fullmatch(attempt.upstream_id):
                 self._outcome.upstream_id = attempt.upstream_id
@@ -98,10 +98,10 @@ class Job:
             if admission.denial:
                 raise limits.refusal(self._hold, admission.denial)
 
-    def _prepare(self, booking: Booking) -> Attempt:
+    async def _prepare(self, booking: Booking) -> Attempt:
         candidate, outcome, headers = booking.candidate, self._outcome, self._downstream.headers
         route = candidate.route
-        exchange = exchange_for(self._placement, candidate)
+        exchange = await bulk.run(self._request.call.raw, exchange_for, self._placement, candidate)
         outcome.endpoint, outcome.affinity = route.endpoint.id, candidate.known_by
         outcome.attempts += 1
         outcome.sent.append((outcome.endpoint, perf_counter() - outcome.started))

@@ -11,7 +11,7 @@ from gateway.affinity.keys import derive
 from gateway.affinity.warmth import Match, interpret
 from gateway.catalog.snapshot import Caller, Model, Route, Snapshot
 from gateway.errors import GatewayError
-from gateway.proxy import dispatch, ownership, penalties
+from gateway.proxy import bulk, dispatch, ownership, penalties
 from gateway.proxy.bursts import Lead, new_keys
 from gateway.proxy.dispatch import Booking
 from gateway.proxy.feedback import Sent
@@ -99,7 +99,7 @@ class Placement:
             self.bonds = await ownership.find(self._tenants, request, routes, refs)
             routes, request.issuers = self.bonds.routes, self.bonds.issuers
             self._uses_index = self._uses_index and not self.bonds.continues_stored
-        self.routes = eligibility.capable(request, routes)
+        self.routes = await bulk.run(request.call.raw, eligibility.capable, request, routes)
 
     async def admit(self, hold: Hold | None) -> Admission:
         """The call to the tenant's slot: it takes the hold, and finds where the request is warm."""

@@ -45,6 +45,11 @@ class LogWriter(logging.Handler):
             fields["where"] = " > ".join(f"{frame.filename}:{frame.lineno}" for frame in frames)
         self._add({name: _encodable(value) for name, value in fields.items()})
 
+    def relay(self, lines: list[bytes]) -> None:
+        """Lines that a worker wrote, without their ends."""
+        self.dropped += max(0, len(self._lines) + len(lines) - MAX_LINES)
+        self._lines.extend(line + b"\n" for line in lines)
+
     def close(self) -> None:
         self._closing.set()
         self._thread.join(2)

@@ -1,10 +1,11 @@
 """Prometheus metrics. Every label's values come from the catalog or from a fixed list."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily
 
 from gateway.telemetry.outcome import Outcome
 
@@ -15,6 +16,17 @@ _REDIS_WAITS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5)
 def _bound(metric: Any) -> Callable[..., Any]:
     """`labels` takes a lock and checks its arguments on every call."""
     return lru_cache(maxsize=65536)(metric.labels)
+
+
+class _Counts:
+    def __init__(self, name: str, text: str, label: str, counts: Mapping[str, int]) -> None:
+        self._name, self._text, self._label, self._counts = name, text, label, counts
+
+    def collect(self) -> list[CounterMetricFamily]:
+        family = CounterMetricFamily(self._name, self._text, labels=[self._label])
+        for value, count in self._counts.items():
+            family.add_metric([value], count)
+        return [family]
 
 
 class Metrics:
@@ -53,6 +65,10 @@ class Metrics:
     def watch(self, name: str, text: str, read: Callable[[], float]) -> None:
         """A gauge that is read when the metrics are."""
         Gauge(f"warmgate_{name}", text, registry=self.registry).set_function(read)
+
+    def watch_counts(self, name: str, text: str, label: str, counts: Mapping[str, int]) -> None:
+        """A counter that is read when the metrics are."""
+        self.registry.register(_Counts(f"warmgate_{name}", text, label, counts))
 
     def redis_call(self, name: str, seconds: float) -> None:
         self._redis(name).observe(seconds)

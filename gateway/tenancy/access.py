@@ -22,6 +22,7 @@ class Access:
     def __init__(self, catalog: LiveCatalog, *, anonymous: bool, allowed_hosts: Iterable[str]) -> None:
         self._catalog, self._anonymous = catalog, anonymous
         self.guest_key: str | None = None  # for the demo alone: callers with no key of ours are served as this one
+        self.origins: frozenset[str] = frozenset()  # named for CORS
         self._hosts = {"localhost", "127.0.0.1", "::1", *(_hostname(host) for host in allowed_hosts)} - {""}
 
     @property
@@ -53,7 +54,9 @@ class Access:
         if (name := _hostname(host)) not in self._hosts and not _is_address(name):  # DNS rebinding needs a name
             raise _foreign("Host")
         origin = headers.get("origin")
-        if origin is not None and origin.partition("://")[2] != host and _hostname(origin) not in self._hosts:
+        if origin is None or origin in self.origins:
+            return
+        if origin.partition("://")[2] != host and _hostname(origin) not in self._hosts:
             raise _foreign("Origin")
 
 

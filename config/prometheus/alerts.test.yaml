@@ -1,0 +1,25 @@
+# promtool test rules alerts.test.yaml
+rule_files: [alerts.yaml]
+tests:
+  - name: one worker without Redis is enough, and gives one alert
+    input_series:
+      - {series: 'warmgate_redis_up{instance="a", worker="0"}', values: 1x5}
+      - {series: 'warmgate_redis_up{instance="a", worker="1"}', values: 1 0x4}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: WarmgateRedisDown}
+      - eval_time: 3m
+        alertname: WarmgateRedisDown
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations: {summary: "a is serving without Redis, so its limits are approximate."}
+  - name: only the gateway's and upstreams' failures count
+    input_series:
+      - {series: 'warmgate_requests_total{model="bad", status="200"}', values: 0+90x15}
+      - {series: 'warmgate_requests_total{model="bad", status="502"}', values: 0+10x15}
+      - {series: 'warmgate_requests_total{model="good", status="429"}', values: 0+90x15}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: WarmgateRequestsFailing
+        exp_alerts:
+          - exp_labels: {model: bad, severity: critical}
+            exp_annotations: {summary: "10% of requests for 'bad' fail."}
