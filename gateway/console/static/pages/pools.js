@@ -118,11 +118,12 @@ function objectActions(section, object, edit, consequence) {
 }
 
 function providerCard(provider, loads) {
-  // The load report can have endpoints that the provider does not list, such as one removed while it was in use.
+  // The load report can have endpoints that the provider does not list: those found by DNS, or removed while in use.
   const prefix = `${provider.name}/`;
-  const specs = new Map((provider.endpoints ?? []).map((spec) => [prefix + spec.name, spec]));
+  const specs = new Map((provider.endpoints ?? []).filter((spec) => !spec.discover).map((spec) => [prefix + spec.name, spec]));
   const names = new Set([...specs.keys(), ...[...loads.keys()].filter((name) => name.startsWith(prefix))]);
   const rows = [...names].map((endpoint) => ({ endpoint, spec: specs.get(endpoint) ?? { name: endpoint.slice(prefix.length) }, ...loads.get(endpoint) }));
+  const lookups = (provider.endpoints ?? []).flatMap(({ discover }) => (discover ? `from DNS ${discover.dns}` : []));
   const served = rows.filter((row) => row.state);
   const signal = (title, field, write) =>
     rows.some((row) => row.signals?.[field] != null) && [title, (row) => write(row.signals?.[field]), "num wide figure"];
@@ -140,7 +141,7 @@ function providerCard(provider, loads) {
     {
       key: provider.name,
       title: [provider.name, fileBadge(provider)],
-      about: [TYPES[provider.type]?.[0] ?? provider.type, plural(rows.length, "endpoint"), `priority ${provider.priority ?? 0}`].join(" · "),
+      about: [TYPES[provider.type]?.[0] ?? provider.type, plural(rows.length, "endpoint"), `priority ${provider.priority ?? 0}`, ...lookups].join(" · "),
       actions: objectActions("providers", provider, editProvider, "Its endpoints and their keys go with it."),
     },
     table(`Endpoints of ${provider.name}`, columns, rows, (row) => row.endpoint),
