@@ -18,7 +18,7 @@ export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
 TEST_PROGRAMS := redis-server
 OPTIONAL_TEST_PROGRAMS := haproxy docker-compose valkey-server redis-6.2
 
-.PHONY: help run test lint format pytest test-faults faults-long fuzz test-install test-real test-clients lock clean dev
+.PHONY: help run test lint format pytest test-faults faults-long fuzz test-console test-install test-real test-clients lock clean dev
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -57,6 +57,10 @@ faults-long: dev ## The same at length, with timings, 5,000 streams and a 20-min
 fuzz: ## Fuzz each parser for SECONDS; ARGS= names some
 	@$(SCRIPT).environment .cache/fuzz-venv requirements/fuzz.txt
 	.cache/fuzz-venv/bin/python -m tests.fuzz.run $(SECONDS) $(ARGS)
+
+test-console: dev ## Use the console in Chromium
+	@$(SCRIPT).programs redis-server chromium
+	$(BIN)/pytest -n 2 tests/console $(ARGS)
 
 test-install: dev ## Install from a wheel and from git, outside the checkout, and serve a request
 	@$(SCRIPT).programs redis-server

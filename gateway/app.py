@@ -29,6 +29,7 @@ from gateway.api.selection import SelectionRoutes
 from gateway.api.shedding import Shedder
 from gateway.catalog.live import LiveCatalog
 from gateway.catalog.loading import Source
+from gateway.console import Console
 from gateway.control import data_dir
 from gateway.control.access import StoreAccess
 from gateway.control.budgets import BudgetShares
@@ -137,7 +138,7 @@ async def build(
         usage = UsageRoutes(follower, state, access, settings.usage_retention_days)
         admin_routes = [
             *ObjectRoutes(follower, writer, state, client).routes(),
-            *StoreRoutes(follower, writer, presence, reloader).routes(),
+            *StoreRoutes(follower, writer, presence, reloader, access).routes(),
             *LoadReport(catalog, state, signals).routes(),
             *usage.routes(),
             *SelectionRoutes(services, catalog, settings.booking_ttl, settings.max_body_bytes).routes(),
@@ -153,6 +154,7 @@ async def build(
         app.add_routes([*probes, web.get("/metrics", guard(health.metrics))])
         add_routes(app, with_document(admin_routes), guard)
         app.add_routes(web.get(path, with_errors(usage.own)) for path in ("/v1/usage", "/usage"))
+        app.add_routes(Console().routes())
         app.on_response_prepare.append(announce_close)
         if settings.cors_origin:
             cors, access.origins = Cors(settings.cors_origin), frozenset(settings.cors_origin) - {"*"}

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gateway.console import STATIC
 from scripts import environment
 from tests.support.gateways import Gateway
 from tests.support.pools import user
@@ -110,6 +111,9 @@ async def test_an_installed_copy_serves_a_request(warmgate, has_redis, upstreams
 
     with gateway:
         assert await ask(gateway) == ANSWER
+        for file in STATIC.rglob("*.*"):
+            name = file.relative_to(STATIC).as_posix().removesuffix("index.html")
+            assert (await gateway.get(f"/console/{name}")).body == file.read_bytes()
         gateway.wait_idle()
         children = psutil.Process(gateway.pid).children(recursive=True)
         assert any(child.name().startswith(("redis", "valkey")) for child in children) == has_redis

@@ -21,6 +21,7 @@ from gateway.control.records import Role
 from gateway.control.reload import Reloader
 from gateway.control.writer import Writer
 from gateway.errors import GatewayError
+from gateway.tenancy.access import Access
 
 _MAX_FAULTS_SHOWN = 100
 
@@ -40,8 +41,11 @@ class AuditPage(Spec):
 
 
 class StoreRoutes:
-    def __init__(self, follower: Follower, writer: Writer, presence: Presence, reloader: Reloader) -> None:
+    def __init__(
+        self, follower: Follower, writer: Writer, presence: Presence, reloader: Reloader, access: Access
+    ) -> None:
         self._follower, self._writer, self._presence, self._reloader = follower, writer, presence, reloader
+        self._access = access
 
     def routes(self) -> Iterator[Route]:
         yield Route("GET", "/status", self._status, "Each replica's config version, and this one's faults.")
@@ -69,6 +73,7 @@ class StoreRoutes:
             self._presence.report()
             | {
                 "admin": {"name": call.admin, "role": call.role},
+                "open": self._access.is_open,
                 "writable": follower.health == "ok",
                 "store_error": "Redis is not answering" if follower.health == "away" else TROUBLE.get(follower.health),
                 "file_error": self._reloader.error,
