@@ -67,7 +67,7 @@ def merge(source: Source, texts: Mapping[str, str], sealer: Sealer, earlier: Mer
     _read(merged, sealer, earlier)
     sections = {section: _section(merged, section, last) for section in SECTIONS}
     merged.dns_names = names_to_resolve(sections["providers"])
-    sections["providers"] = [_overlaid(expanded(one, merged.addresses), merged) for one in sections["providers"]]
+    sections["providers"] = [_overlaid(discovered(one, merged), merged) for one in sections["providers"]]
     sections["tenants"] = _with_keys(sections["tenants"], merged, earlier)
     catalog = _checked(source.catalog.model_copy(update=sections), merged)
     merged.snapshot = _compile(catalog, source, earlier.snapshot)
@@ -109,6 +109,11 @@ def _section(merged: Merged, section: str, last: str) -> list[Any]:
     if last.startswith(f"{section}/"):
         names.sort(key=last.partition("/")[2].__eq__)
     return [*filed.values(), *(stored[name] for name in names)]
+
+
+def discovered(provider: schema.Provider, merged: Merged) -> schema.Provider:
+    """With an endpoint for each address. These inherit a state that was set on the one that stands for them."""
+    return expanded(_overlaid(provider, merged), merged.addresses)
 
 
 def _overlaid(provider: schema.Provider, merged: Merged) -> schema.Provider:

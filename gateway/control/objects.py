@@ -10,7 +10,7 @@ import orjson
 from gateway.catalog import schema
 from gateway.catalog.problems import validate
 from gateway.control import keys
-from gateway.control.merge import Merged
+from gateway.control.merge import Merged, discovered
 from gateway.control.records import KINDS, Document, Overlay, document_of, text_of
 from gateway.control.sealing import Sealer, redact, secrets_in
 from gateway.control.writer import Edit
@@ -142,12 +142,18 @@ def _sealed(merged: Merged, document: Document, earlier: Document | None, sealer
 
 def _stale_overlays(merged: Merged, name: str, earlier: Document | None, document: Document) -> dict[str, None]:
     """A drain outlasts an edit, unless the edit removes the endpoint or sets its state."""
-    before, after = (
-        {f"{name}/{one['name']}": one.get("state") for one in (provider or {}).get("endpoints", ())}
-        for provider in (earlier, document)
-    )
+
+    def states(provider: Document | None, endpoint: str) -> set[str | None]:
+        """Of whatever it may come from: an endpoint of its name, or one that discovers at its port."""
+        return {
+            one.get("state")
+            for one in (provider or {}).get("endpoints", ())
+            if endpoint == f"{name}/{one['name']}"
+            or (one.get("discover") and endpoint.endswith(f":{one['discover']['port']}"))
+        }
+
     own = (endpoint for endpoint in merged.stored["endpoints"] if endpoint.startswith(f"{name}/"))
-    return {f"endpoints/{one}": None for one in own if not (one in before and before[one] == after.get(one, ""))}
+    return {f"endpoints/{one}": None for one in own if not states(earlier, one) & states(document, one)}
 
 
 def delete(merged: Merged, section: str, name: str, condition: Condition) -> Edit:
@@ -169,11 +175,16 @@ def delete(merged: Merged, section: str, name: str, condition: Condition) -> Edi
     return edit
 
 
-def set_state(merged: Merged, endpoint: str, action: str, state: schema.EndpointState) -> Edit:
-    address = f"endpoints/{endpoint}"
+def endpoint_spec(merged: Merged, endpoint: str) -> schema.Endpoint | None:
+    """As it was written or discovered, without a state of its own from the API."""
     provider_name, _, name = endpoint.partition("/")
     provider = merged.filed["providers"].get(provider_name) or merged.stored["providers"].get(provider_name)
-    spec = next((one for one in provider.endpoints if one.name == name), None) if provider else None
+    known = (*provider.endpoints, *discovered(provider, merged).endpoints) if provider else ()
+    return next((one for one in known if one.name == name), None)
+
+
+def set_state(merged: Merged, endpoint: str, action: str, state: schema.EndpointState) -> Edit:
+    address, spec = f"endpoints/{endpoint}", endpoint_spec(merged, endpoint)
     if not spec and not (state == "active" and address in merged.texts):
         raise missing("endpoints")
     # A drain is kept even if the file says the same, so that it outlasts an edit of the file.

@@ -137,6 +137,8 @@ def _specs_in(annotation: Any) -> Iterator[type[schema.Spec]]:
 
 
 def _origin(provider: Document, endpoint: Document) -> str:
+    if isinstance(found := endpoint.get("discover"), dict):  # it takes the place of the URL's host and port
+        return f"{urlsplit(endpoint.get('url') or 'http://').scheme}+dns://{found.get('dns')}:{found.get('port')}"
     if not endpoint.get("url"):
         return f"type:{provider.get('type')}:{endpoint.get('region') or ''}"  # these two choose the address
     parts = urlsplit(endpoint["url"])

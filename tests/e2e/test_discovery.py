@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.admin import SECRET, call, done, refusal
 from tests.support.engines import Engine
 from tests.support.pools import follow_up, prose, user
 from tests.support.processes import ROOT, eventually
@@ -69,3 +70,45 @@ async def test_replicas_follow_a_name_alike_and_break_no_stream(gateways, tmp_pa
         gate.release()
         reply = await stream
         assert (reply.endpoint, reply.affinity, reply.events[-1]) == (first, "prefix", "[DONE]")
+
+
+def pods(dns="localhost", port=1, **fields):
+    endpoint = {"name": "pods", "discover": {"dns": dns, "port": port}} | fields
+    return {"type": "vllm", "poll_interval": 0, "endpoints": [endpoint]}
+
+
+async def test_a_kept_secret_does_not_follow_a_change_of_discover(gateways):
+    gateway = gateways({}, env=SECRET)
+    for url in ({}, {"url": "http://127.0.0.1:1/v1"}):
+        shown = await done(gateway, "PUT", "/providers/p", pods(api_key="dummy-key", **url))
+        kept = {"api_key": shown["endpoints"][0]["api_key"]} | url
+        await done(gateway, "PUT", "/providers/p", pods(weight=2, **kept))
+        for moved in (pods("127.0.0.1", **kept), pods(port=2, **kept)):
+            assert refusal(await call(gateway, "PUT", "/providers/p", moved)) == (400, "endpoints[0].api_key")
+    shown = await done(gateway, "PUT", "/providers/p", pods(api_key="dummy-key", discover=None, **url))
+    moved = pods(api_key=shown["endpoints"][0]["api_key"], **url)
+    assert refusal(await call(gateway, "PUT", "/providers/p", moved)) == (400, "endpoints[0].api_key")
+
+
+async def test_discovered_endpoints_are_drained_one_by_one_or_all_at_once(gateways):
+    first, second = gateways.replicas(2, {})
+    name = "p/127.0.0.1:1"
+
+    async def until(state):
+        async def reached():
+            return all([(await one.load()).get(name, {}).get("state") == state for one in (first, second)])
+
+        await eventually(reached, state)
+
+    await done(first, "PUT", "/providers/p", pods())
+    await until("active")
+    assert (await done(first, "POST", f"/endpoints/{name}/drain"))["state"] == "draining"
+    await done(first, "PUT", "/providers/p", pods(weight=2))
+    assert [row["state"] for row in (await done(second, "GET", "/endpoints"))["data"]] == ["draining"]
+    await done(second, "POST", f"/endpoints/{name}/enable")
+    await until("active")
+    assert (await done(first, "POST", "/endpoints/p/pods/disable"))["state"] == "disabled"
+    await until("disabled")
+    await done(second, "POST", f"/endpoints/{name}/enable")
+    await until("active")
+    assert (await call(first, "POST", "/endpoints/p/127.0.0.9:1/drain")).status == 404

@@ -149,8 +149,10 @@ class ObjectRoutes:
         _, merged = await self._writer.write(
             call.admin, lambda now: objects.set_state(now, name, action, _STATES[action])
         )
-        endpoint = merged.snapshot.endpoints.get(name)
-        return json_reply(_endpoint_row(merged, endpoint) if endpoint else {"endpoint": name, "state": "removed"})
+        if endpoint := merged.snapshot.endpoints.get(name):
+            return json_reply(_endpoint_row(merged, endpoint))
+        stands_for_others = objects.endpoint_spec(merged, name)
+        return json_reply({"endpoint": name, "state": _STATES[action] if stands_for_others else "removed"})
 
     async def _test(self, call: Call) -> web.Response:
         name = f"{call.path['provider']}/{call.path['endpoint']}"
