@@ -23,7 +23,8 @@ class Request:
     body: Mapping[str, Any] = field(default_factory=dict, repr=False)  # arrays are tuples; empty in after_response
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # lower-case names; no credentials
     urgency: int = 0
-    fairness_id: str = ""  # whose share of a queue it uses: its tenant's id
+    tenant: str = ""  # its name
+    fairness_id: str = ""  # whose share of a queue it uses; opaque
     prompt_tokens: int = 0  # an estimate
     max_output_tokens: int | None = None  # if it names a limit
 
@@ -52,10 +53,10 @@ class Endpoint:
     labels: Mapping[str, str] = field(default_factory=dict)
     weight: float = 1.0
     healthy: bool = True
-    slow: bool = False
+    slow: bool = False  # for this model
     ttft: float | None = None  # a moving average of the seconds to first output
     metrics: Metrics | None = None  # None when absent or stale
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # further facts, each absent when it is not known
     cached_tokens: int = 0  # how much of the prompt it is expected to hold
     holds_conversation: bool = False
 

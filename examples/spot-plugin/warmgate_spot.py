@@ -26,4 +26,4 @@ class TenantHeader(Hook):
     name: str = "x-tenant"
 
     def before_request(self, request: Request, endpoint: Endpoint) -> Mapping[str, str]:
-        return {self.name: quote(request.fairness_id)}
+        return {self.name: quote(request.tenant)}

@@ -37,9 +37,7 @@ class _ReadOnly(Mapping[str, Any]):
 def _read_only(value: Any) -> Any:
     if isinstance(value, dict):
         return _ReadOnly(value)
-    if isinstance(value, list):
-        return tuple(map(_read_only, value))
-    return frozenset(value) if isinstance(value, set) else value
+    return tuple(map(_read_only, value)) if isinstance(value, list) else value
 
 
 def of_request(request: Request, *, with_body: bool = True) -> plugins.Request:
@@ -52,6 +50,7 @@ def of_request(request: Request, *, with_body: bool = True) -> plugins.Request:
         body=_ReadOnly(call.body if with_body else {}),
         headers=MappingProxyType(headers),
         urgency=request.urgency,
+        tenant=request.caller.tenant.name,
         fairness_id=request.caller.tenant.id,
         prompt_tokens=request.tokens,
         max_output_tokens=request.output_tokens or None,
@@ -65,6 +64,11 @@ def of_candidates(request: Request, candidates: Sequence[Candidate]) -> tuple[pl
 def of_candidate(request: Request, candidate: Candidate) -> plugins.Endpoint:
     endpoint = candidate.route.endpoint
     facts = request.facts.get(endpoint.id)
+    attributes = {
+        "max_concurrency": endpoint.spec.max_concurrency,
+        "models": facts.models if facts else None,
+        "foreign_requests": facts.foreign_requests if facts and facts.metrics else None,
+    }
     metrics = None
     if facts and (seen := facts.metrics):
         metrics = plugins.Metrics(
@@ -84,10 +88,10 @@ def of_candidate(request: Request, candidate: Candidate) -> plugins.Endpoint:
         labels=MappingProxyType(endpoint.spec.labels),
         weight=endpoint.spec.weight,
         healthy=facts.healthy if facts else True,
-        slow=facts.slow if facts else False,
+        slow=request.model.name in facts.slow_for if facts else False,
         ttft=facts.ttft if facts else None,
         metrics=metrics,
-        attributes=_ReadOnly(facts.attributes if facts else {}),
+        attributes=MappingProxyType({name: value for name, value in attributes.items() if value is not None}),
         cached_tokens=candidate.cached_tokens,
         holds_conversation=candidate.holder,
     )
