@@ -55,6 +55,8 @@ def _endpoint(at: Location, type_name: str, endpoint: schema.Endpoint) -> Iterat
     kind = TYPES[type_name]
     if endpoint.role != "both" and type_name not in TRANSFERS:
         yield Problem((*at, "role"), f"only the types {' and '.join(TRANSFERS)} can hand a prompt between workers")
+    if endpoint.discover and endpoint.bootstrap_host:
+        yield Problem((*at, "bootstrap_host"), "cannot go with discover, where each address is its own")
     if not (url := declared_url(endpoint) or kind.default_url_in(endpoint.region)):
         or_region = ", unless there is a region" if kind.default_url_in("region") else ""
         yield Problem((*at, "url"), f"is required for the type {type_name}{or_region}")
@@ -75,15 +77,23 @@ def _models(catalog: schema.Catalog) -> Iterator[Problem]:
         if model.aliases and any(map(is_pattern, (model.name, *model.aliases))):
             yield Problem(("models", i, "aliases"), "a pattern can neither have an alias nor be one")
         yield from _split(("models", i), model)
-        if not (model.handler or model.profiles) and any(target.provider in prefilling for target in model.targets):
-            yield Problem(
-                ("models", i, "handler"), "its targets have prefill workers, so it needs 'handler: disaggregated'"
-            )
+        yield from _roles(("models", i), model, prefilling)
         for j, target in enumerate(model.targets):
             if target.provider not in providers:
                 message = f"no provider is named '{target.provider}'; {nearest(target.provider, providers)}"
                 yield Problem(("models", i, "targets", j, "provider"), message)
     yield from _repeats(names, "another model or alias is named '{name}'")
+
+
+def _roles(at: Location, model: schema.Model, prefilling: set[str]) -> Iterator[Problem]:
+    """A prefill worker must not be sent whole requests by oversight."""
+    if model.handler and model.handler.type == "disaggregated":
+        return
+    filters = [{one.type for one in profile.filters} for profile in model.profiles]
+    chooses_roles = filters and all("role" in types for types in filters)
+    if not chooses_roles and any(target.provider in prefilling for target in model.targets):
+        message = "its targets have prefill workers, so it needs 'handler: disaggregated', or a 'role' filter"
+        yield Problem((*at, "handler"), f"{message} in each profile")
 
 
 def _split(at: Location, model: schema.Model) -> Iterator[Problem]:

@@ -1,3 +1,4 @@
+import json
 import math
 import random
 from collections import Counter
@@ -205,7 +206,9 @@ def test_a_picker_fixes_the_order_but_neither_lifts_a_fallback_nor_revives_an_en
 def test_a_plugin_sees_the_request_and_the_endpoints_but_no_secret():
     fleet = Fleet({"a": {"labels": {"gpu": "h100"}}}, profiles={"filters": [plugin("keep", suffixes=["a"])]})
     secrets = dict.fromkeys(["Authorization", "X-Api-Key", "api-key", "Cookie", "X-Access-Token"], "sk-caller")
-    facts = Facts(metrics=EngineMetrics(waiting=3), attributes={"zones": ["z"]})
+    facts = Facts(
+        frozenset("m"), EngineMetrics(waiting=3), foreign_requests=2, slow=True, slow_for=frozenset(["other"])
+    )
     fleet.rank(
         headers=secrets | {"X-Team": "search"}, facts={"a": facts}, urgency=2, warm={"a": Warm(7, "prefix", True)}
     )
@@ -214,7 +217,9 @@ def test_a_plugin_sees_the_request_and_the_endpoints_but_no_secret():
     assert request.fairness_id == fleet.snapshot.anonymous.tenant.id
     assert request.headers == {"x-team": "search"} and request.body["messages"] == (user("Hi"),)
     assert (endpoint.labels, endpoint.metrics.waiting, endpoint.cached_tokens) == ({"gpu": "h100"}, 3, 7)
-    assert endpoint.attributes == {"zones": ("z",)} and "sk-" not in repr((request, endpoint))
+    assert endpoint.attributes == {"models": {"m"}, "foreign_requests": 2} and not endpoint.slow
+    assert request.tenant == "anonymous" and "sk-" not in repr((request, endpoint))
+    assert json.loads(json.dumps(request.body, default=dict))["messages"] == [user("Hi")]
     with pytest.raises(TypeError):
         endpoint.labels["gpu"] = "a10"
 
@@ -287,4 +292,20 @@ def test_prefill_workers_need_a_handler_and_a_type_that_can_hand_over(tmp_path):
     path = tmp_path / "catalog.yaml"
     path.write_text(CATALOG.replace("q, type: vllm", "q, type: ollama") + "    targets: [{provider: q}]\n")
     with pytest.raises(CatalogError, match=r"(?s)only the types vllm and sglang.*handler: disaggregated"):
+        load_file(path, {}, plans.problems)
+
+
+@pytest.mark.parametrize("line", ["profiles: {scorers: kv_use}", "handler: in_order"])
+def test_another_handler_or_profile_does_not_hide_that_the_roles_are_unused(line, tmp_path):
+    path = tmp_path / "catalog.yaml"
+    path.write_text(f"{CATALOG}    {line}\n    targets: [{{provider: q}}]\n")
+    with pytest.raises(CatalogError, match="or a 'role' filter"):
+        load_file(path, {}, plans.problems)
+
+
+def test_discovered_workers_cannot_share_a_bootstrap_host(tmp_path):
+    path = tmp_path / "catalog.yaml"
+    fields = "role: prefill, discover: {dns: localhost, port: 1}, bootstrap_host: one"
+    path.write_text(CATALOG.replace("role: prefill", fields) + "    targets: [{provider: p}]\n")
+    with pytest.raises(CatalogError, match="bootstrap_host: cannot go with discover"):
         load_file(path, {}, plans.problems)

@@ -41,11 +41,17 @@ class Disaggregated(Handler):
         return request.tokens - decode.cached_tokens >= self.min_uncached_tokens
 
     def partners(self, request: Request, decode: Route, routes: Sequence[Route]) -> list[Route]:
-        """A KV cache means something only to the same model on the same kind of server."""
+        """A KV cache means something only to the same model on the same kind of server.
+
+        A provider with prefill workers of its own is a cluster, and another's may be out of its reach.
+        """
 
         def kind(route: Route) -> object:
             wire = route.wire(request.call.format, request.asked)
             return route.endpoint.provider.type, route.upstream_model(request.asked), wire
 
-        wanted = kind(decode)
-        return [route for route in routes if route.endpoint.spec.role == "prefill" and kind(route) == wanted]
+        wanted, provider = kind(decode), decode.endpoint.provider
+        alike = [route for route in routes if route.endpoint.spec.role == "prefill" and kind(route) == wanted]
+        if any(endpoint.role == "prefill" for endpoint in provider.endpoints):
+            return [route for route in alike if route.endpoint.provider.name == provider.name]
+        return alike

@@ -184,3 +184,19 @@ async def test_a_caller_cannot_supply_the_handover(pool):
         answer = await pool.chat(**{name: 1})
         assert answer.code == (400, "bad_request") and answer.json["error"]["param"] == name
     assert pool.counts() == [0, 0]
+
+
+def cluster(roles, **fields):
+    return provider([_ROLES[role] for role in roles], upstream={"allow": FIELDS}, **fields)
+
+
+@pytest.mark.pool(cluster("pd"), cluster("pd"), handler="disaggregated")
+async def test_a_decode_worker_is_paired_within_its_own_provider(pool):
+    for _ in range(16):
+        answer = await pool.chat(long())
+        assert answer.headers[HEADER] == pool.endpoints[pool.served(answer) - 1]
+
+
+@pytest.mark.pool(cluster("p"), cluster("d"), handler="disaggregated")
+async def test_each_role_may_be_a_provider_of_its_own(pool):
+    assert (await pool.chat(long())).headers[HEADER] == pool.endpoints[0]
