@@ -41,6 +41,7 @@ PROGRAMS = {
     "redis-6.2": Program(conda="redis-server=6.2", command="redis-server"),  # the oldest that is supported
     "haproxy": Program(debian="haproxy", brew="haproxy", probe="-v"),
     "nginx": Program("nginx", "nginx", "nginx", probe="-v"),
+    "promtool": Program(debian="prometheus", brew="prometheus"),  # conda-forge's package has only the server
     "wrk": Program(debian="wrk", brew="wrk"),
     # Debian 12 has only the first version of Compose, which cannot read our file.
     "docker-compose": Program(conda="docker-compose", brew="docker-compose"),

@@ -2,6 +2,7 @@
 rule_files: [alerts.yaml]
 tests:
   - name: one worker without Redis is enough, and gives one alert
+    interval: 1m
     input_series:
       - {series: 'warmgate_redis_up{instance="a", worker="0"}', values: 1x5}
       - {series: 'warmgate_redis_up{instance="a", worker="1"}', values: 1 0x4}
@@ -13,6 +14,7 @@ tests:
           - exp_labels: {instance: a, severity: critical}
             exp_annotations: {summary: "a is serving without Redis, so its limits are approximate."}
   - name: only the gateway's and upstreams' failures count
+    interval: 1m
     input_series:
       - {series: 'warmgate_requests_total{model="bad", status="200"}', values: 0+90x15}
       - {series: 'warmgate_requests_total{model="bad", status="502"}', values: 0+10x15}
