@@ -16,7 +16,7 @@ export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
 
 # Rows of scripts/programs.py. Outside CI, the tests of an optional program that cannot be had are skipped.
 TEST_PROGRAMS := redis-server
-OPTIONAL_TEST_PROGRAMS := haproxy docker-compose valkey-server redis-6.2
+OPTIONAL_TEST_PROGRAMS := haproxy docker-compose valkey-server redis-6.2 promtool
 
 .PHONY: help run test lint format pytest test-faults faults-long fuzz test-console test-install test-real test-clients lock clean dev
 .NOTPARALLEL:
