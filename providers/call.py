@@ -16,6 +16,7 @@ CAPABILITIES = ("tools", "vision", "documents", "audio", "structured_output", "r
 COUNT_ROUTES = ("responses/input_tokens", "messages/count_tokens")
 MEDIA_TOKENS = 1500  # an allowance for each image, document or recording
 
+_FALLBACK_FIELDS = ("fallbacks", "models")  # Anthropic's and OpenRouter's
 _ID = r"[A-Za-z0-9_-]{1,256}"
 _STATE_ROUTE = re.compile(
     rf"responses/(?!(?:compact|input_tokens)$)({_ID})(?:/cancel|/input_items)?"
@@ -120,6 +121,11 @@ def needs(call: Call) -> Needs:
 def state_refs(call: Call) -> list[StateRef]:
     """What the request refers to that some upstream issued, oldest first."""
     return call.survey().refs
+
+
+def other_models(call: Call) -> list[str]:
+    """The fields with which it has the upstream run a model besides the one that it asks for."""
+    return [name for name in _FALLBACK_FIELDS if call.body.get(name)] + call.survey().other_models
 
 
 def obstacle(call: Call, format: str, params: Params | None = None) -> str | None:

@@ -115,11 +115,15 @@ class Exchange:
         self.headers = site.format_headers(call.format, call.headers)
         if call.raw:
             self.headers["content-type"] = call.headers["content-type"] if call.form else "application/json"
-        if call.format == "responses" and is_state_route(call.route):
-            self.body = fields.edit(call.raw, call.private_fields, {}) if call.private_fields else call.raw
-            return
         remove = list(call.private_fields)
-        put: dict[str, Any] = {} if call.body.get("model") == model else {"model": model}
+        put: dict[str, Any] = {}
+        if call.format == "responses" and is_state_route(call.route):
+            if call.raw:  # items on their way into a conversation
+                self._edit_content(put, remove, None, steering)
+            self.body = fields.edit(call.raw, remove, put) if put or remove else call.raw
+            return
+        if call.body.get("model") != model:
+            put["model"] = model
         if call.streamed and call.format in _GENERATING:
             options = call.body.get("stream_options") or {}
             if not options.get("include_usage"):
@@ -170,7 +174,7 @@ class Exchange:
         """The reader of a streamed reply."""
         call = self._call
         if call.format == "messages":
-            return messages_relay.MessagesRelay(self._site.framer(call.format))
+            return messages_relay.MessagesRelay(self._site.framer(call.format), stored="thread" in call.body)
         if call.format == "responses":
             return responses_relay.ResponsesRelay(stored=self._stored(), lookup=is_state_route(call.route))
         if call.format not in _GENERATING:
@@ -187,7 +191,9 @@ class Exchange:
         if call.route in COUNT_ROUTES:
             return Reply(body, Usage(), chat_relay.read_reply(body).failure)
         if call.format == "messages":
-            return messages_relay.read_reply(body)
+            return messages_relay.read_reply(body, stored="thread" in call.body)
+        if call.format == "responses" and call.route.endswith("/input_items"):
+            return Reply(body, Usage())  # the caller chose these ids, so they prove nothing
         if call.format == "responses":
             return responses_relay.read_reply(body, stored=self._stored(), lookup=is_state_route(call.route))
         return chat_relay.read_reply(body)

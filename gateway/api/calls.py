@@ -163,5 +163,6 @@ def _check(kind: str, body: dict[str, Any]) -> None:
     if kind == "responses":
         _typed(body, "input", str, list)
         _typed(body, "instructions", str, list)
+        _typed(body, "background", bool)
     elif not _required(body, "messages", list):
         raise bad_request("'messages' must hold at least one message.", "messages")

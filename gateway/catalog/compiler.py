@@ -38,6 +38,7 @@ def compile_catalog(catalog: schema.Catalog, price_list: Mapping[str, Price]) ->
     }
     models = [_model(spec, by_provider) for spec in catalog.models]
     tenants = {spec.name: _tenant(spec, spec.id or spec.name) for spec in catalog.tenants}
+    anonymous = _tenant(schema.Tenant(name=ANONYMOUS, assets=["*"]), _ANONYMOUS_ID)
     return Snapshot(
         spec=catalog,
         endpoints={endpoint.id: endpoint for endpoints in by_provider.values() for endpoint in endpoints},
@@ -45,7 +46,7 @@ def compile_catalog(catalog: schema.Catalog, price_list: Mapping[str, Price]) ->
         patterns=tuple(sorted((m for m in models if m.pattern), key=lambda m: -len(m.name.replace("*", "")))),
         tenants=tenants,
         callers={key.sha256.lower(): _caller(tenant, key) for tenant in tenants.values() for key in tenant.spec.keys},
-        anonymous=Caller(_tenant(schema.Tenant(name=ANONYMOUS), _ANONYMOUS_ID), "", None, Patterns("*"), (), False),
+        anonymous=Caller(anonymous, "", None, Patterns("*"), (), False),
         price_list=price_list,
     )
 
@@ -139,7 +140,9 @@ def _routes(spec: schema.Model, target: schema.Target, endpoints: list[Endpoint]
 
 def _tenant(spec: schema.Tenant, tenant_id: str) -> Tenant:
     seed = xxh3_64_intdigest(tenant_id.encode())
-    return Tenant(tenant_id, spec.name, spec, Patterns(spec.models), Patterns(spec.providers), seed)
+    return Tenant(
+        tenant_id, spec.name, spec, Patterns(spec.models), Patterns(spec.providers), Patterns(spec.assets), seed
+    )
 
 
 def _caller(tenant: Tenant, key: schema.TenantKey) -> Caller:

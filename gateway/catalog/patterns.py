@@ -10,16 +10,16 @@ def is_pattern(name: str) -> bool:
 class Patterns:
     """A set of exact names and patterns. Matching takes linear time, since names come from callers."""
 
-    __slots__ = ("_exact", "_patterns", "everything")
+    __slots__ = ("_patterns", "everything", "names")
 
     def __init__(self, names: Iterable[str]) -> None:
         names = list(names)
         self.everything = "*" in names
-        self._exact = frozenset(names)
+        self.names = frozenset(names)
         self._patterns = [name.split("*") for name in names if is_pattern(name)]
 
     def __contains__(self, name: str) -> bool:
-        return self.everything or name in self._exact or any(_matches(parts, name) for parts in self._patterns)
+        return self.everything or name in self.names or any(_matches(parts, name) for parts in self._patterns)
 
 
 def _matches(parts: list[str], name: str) -> bool:

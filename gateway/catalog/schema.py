@@ -289,6 +289,7 @@ class Tenant(Spec):
     models: Annotated[list[v.Label], v.Listed] = ["*"]
     providers: Annotated[list[v.Label], v.Listed] = ["*"]
     passthrough: v.Text | None = None  # provider/endpoint, for routes that name no model
+    assets: Annotated[list[v.Label], v.Listed] = []  # ids of files, prompts and so on that were made elsewhere
     urgency: v.Integer = 0  # in a queue, higher goes first, and negative is shed first
     limits: Limits | None = None
     budget: Annotated[list[Budget], v.Listed] = []

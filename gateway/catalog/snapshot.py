@@ -64,6 +64,11 @@ class Route:
         endpoint = self.endpoint
         return _nearest(client_format, endpoint.site.formats_for(self.upstream_model(asked), endpoint.formats))
 
+    def forwards(self, client_format: str, asked: str, place: str) -> bool:
+        """Whether a field that only the client's own format has would reach the upstream."""
+        is_native = self.wire(client_format, asked) == (client_format, 0)
+        return is_native and not (self.params and self.params.drops(place))
+
     @property
     def stores(self) -> bool:
         """Whether it keeps responses and conversations for its callers."""
@@ -112,6 +117,7 @@ class Tenant:
     spec: schema.Tenant
     models: Patterns
     providers: Patterns
+    assets: Patterns
     seed: int  # of its affinity hashes
 
 
@@ -125,6 +131,11 @@ class Caller:
     models: Patterns
     meters: tuple[Meter, ...]  # only those that limit something
     budgeted: bool
+
+    @property
+    def restricted(self) -> bool:
+        """Whether it matters which model runs, and what that costs."""
+        return self.budgeted or not (self.models.everything and self.tenant.models.everything)
 
     def may_use(self, model: Model, asked: str) -> bool:
         names = (asked,) if model.pattern else (asked, model.name)

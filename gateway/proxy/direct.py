@@ -14,7 +14,7 @@ def stores(snapshot: Snapshot, caller: Caller) -> Model:
     accounts = Counter(
         (route.endpoint, route.account)
         for model in dict.fromkeys((*snapshot.models.values(), *snapshot.patterns))
-        if model.pattern or any(caller.may_use(model, name) for name in (model.name, *model.spec.aliases))
+        if _may_ask_for(caller, model)
         for route in sorted(model.routes, key=lambda route: (route.target.fallback_only, route.priority))
         if route.stores and route.endpoint.provider.name in caller.tenant.providers
     )
@@ -27,6 +27,13 @@ def stores(snapshot: Snapshot, caller: Caller) -> Model:
     return direct_model(account for account, _ in accounts.most_common())
 
 
+def _may_ask_for(caller: Caller, model: Model) -> bool:
+    names = [model.name, *model.spec.aliases]
+    if model.pattern:  # a list may allow only some of what it matches
+        names += (name for name in caller.models.names | caller.tenant.models.names if name in model.pattern)
+    return any(caller.may_use(model, name) for name in names)
+
+
 def passthrough(snapshot: Snapshot, caller: Caller, method: str, route: str) -> Model:
     resource = route.partition("/")[0]
     if not (endpoint := snapshot.endpoints.get(caller.tenant.spec.passthrough or "")):
@@ -36,7 +43,7 @@ def passthrough(snapshot: Snapshot, caller: Caller, method: str, route: str) -> 
             "An admin can give the tenant one, as its 'passthrough' endpoint.",
         )
     starts_work = method == "POST" and resource not in _STORAGE and not route.endswith("/cancel")
-    if starts_work and (caller.budgeted or not (caller.models.everything and caller.tenant.models.everything)):
+    if starts_work and caller.restricted:
         message = f"/v1/{resource} runs models unmetered, so a key with a budget or a model list cannot use it."
         raise GatewayError("forbidden", message)
     return direct_model([(endpoint, endpoint.accounts[0])])  # another key might not see the same files

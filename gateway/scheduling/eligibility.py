@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gateway.catalog.snapshot import Caller, Model, Route, Snapshot
 from gateway.errors import GatewayError, bad_request
 from gateway.scheduling.contracts import Request
-from providers.call import Call, needs, obstacle
+from providers.call import Call, needs, obstacle, other_models
 
 # Where a request asks for a capability, if not in its messages.
 _FIELDS = {
@@ -41,6 +41,27 @@ def eligible(request: Request, snapshot: Snapshot) -> Sequence[Route]:
     if needs_price and not (routes := [route for route in routes if snapshot.price(route, request.asked)]):
         message = f"The model '{request.asked}' has no price in this gateway, so cannot be used under a budget."
         raise GatewayError("model_not_allowed", message, param="model")
+    if request.caller.restricted and request.call.generates:
+        routes = _accountable(request, routes, snapshot)
+    return routes
+
+
+def _accountable(request: Request, routes: Sequence[Route], snapshot: Snapshot) -> Sequence[Route]:
+    """Those on which the request could not get round its caller's model list or budget."""
+    call = request.call
+    for field in other_models(call):
+        if not (routes := [route for route in routes if not route.forwards(call.format, request.asked, field)]):
+            message = f"'{field}' would run another model, which a key with a budget or a model list cannot do."
+            raise GatewayError("model_not_allowed", message, param=field)
+    if call.body.get("background") and any(b.enforce for meter in request.caller.meters for b in meter.budgets):
+        limit, most = call.body.get("max_output_tokens"), snapshot.spec.holds.max_output_tokens
+        is_bounded = isinstance(limit, int | float) and 0 < limit <= most
+        if not is_bounded and any(route.forwards(call.format, request.asked, "background") for route in routes):
+            message = (
+                "A background response is charged its output limit, since the gateway does not see it end. "
+                f"Under a budget, set 'max_output_tokens' to {most} or less."
+            )
+            raise bad_request(message, "max_output_tokens")
     return routes
 
 

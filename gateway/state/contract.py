@@ -17,6 +17,7 @@ from gateway.state.tickets import Depth, Names, Queued, Rejection, Ticket
 MAX_HOLDERS = 16  # caches remembered for one prefix
 MAX_USAGE_ROWS = 20_000  # for a tenant and day; beyond it, new rows are summed under OTHER
 OTHER = "(other)"
+LAZY_SECONDS = 0.1  # usage that no limit depends on is gathered for this long before it is written
 MAX_OWNED = 1_000_000  # ids for a tenant; beyond it, those nearest to their expiry go
 
 

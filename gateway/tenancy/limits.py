@@ -24,7 +24,9 @@ def output_allowance(call: Call, holds: Holds) -> tuple[int, bool]:
     if call.format not in _GENERATING or not call.generates:
         return 0, True
     body = call.body
-    choices = min(_positive(body.get("n")) or 1, _MAX_CHOICES)
+    choices = min(max(_positive(body.get("n")), _positive(body.get("best_of")), 1), _MAX_CHOICES)
+    if call.format == "completions" and type(prompt := body.get("prompt")) is list and prompt:
+        choices *= 1 if type(prompt[0]) is int else len(prompt)
     asked = max(_positive(body.get(name)) for name in OUTPUT_LIMIT_FIELDS)
     return choices * min(asked or holds.default_output_tokens, holds.max_output_tokens), asked > 0
 

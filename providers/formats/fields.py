@@ -20,6 +20,11 @@ class Params:
     default: Mapping[str, Any] = field(default_factory=dict)
     override: Mapping[str, Any] = field(default_factory=dict)
 
+    def drops(self, place: str) -> bool:
+        """`place` is a top-level field, or an array and the type of an entry, as `prune` names them."""
+        outer, _, kind = place.partition(".")
+        return outer in self.drop or (bool(kind) and any(f"{place}_".startswith(f"{name}_") for name in self.drop))
+
     def apply(self, fields: dict[str, Any]) -> dict[str, Any]:
         fields = {self.rename.get(name, name): value for name, value in fields.items() if name not in self.drop}
         for name, value in self.default.items():

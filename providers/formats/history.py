@@ -31,7 +31,7 @@ def adapt(format: str, dialect: str, body: Json, foreign: Container[str]) -> tup
 
     Returns the top-level fields to replace, and what was left out.
     """
-    name = "input" if format == "responses" else "messages"
+    name = "messages" if format != "responses" else "input" if "input" in body or "items" not in body else "items"
     if type(body.get(name)) is not list:
         return {}, []
     editor = _Editor(dialect, foreign)
@@ -71,6 +71,12 @@ class _Editor:
 
     def responses(self, item: Json) -> bool:
         ours = type(item.get("id")) is str and MARK in item["id"]
+        if type(item.get("id")) is str and item["id"] in self._foreign:
+            if item.get("type") == "reasoning" and not (item.get("encrypted_content") or item.get("content")):
+                self.removed = True
+                return False
+            del item["id"]
+            self.renamed = True
         if item.get("type") == "reasoning":
             self.removed |= ours
             return not (ours or self._unreadable(item.get("encrypted_content")))

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from providers.failures import Failure, as_text, broken, classify
+from providers.formats.assets import asset_ids
 from providers.formats.seals import fingerprint
 from providers.formats.typed_relay import STRING, TypedRelay, child, dicts, document
 from providers.relay import Framing, Reply
@@ -11,8 +12,9 @@ from providers.usage import BYTES_PER_TOKEN, Usage, count
 
 _COUNTS = (
     *("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
-    *("cache_creation", "output_tokens_details"),
+    *("cache_creation", "output_tokens_details", "iterations"),
 )
+_BILLED_APART = ("compaction", "advisor_message")  # iterations that the top-level counts leave out
 
 
 def merge_counts(counts: dict[str, Any], usage: object) -> None:
@@ -22,6 +24,20 @@ def merge_counts(counts: dict[str, Any], usage: object) -> None:
 
 
 def read_usage(counts: object) -> Usage | None:
+    if not (usage := _counted(counts)) or type(counts) is not dict:
+        return None
+    for iteration in dicts(counts.get("iterations")):
+        if iteration.get("type") in _BILLED_APART and (more := _counted(iteration)):
+            usage.input_tokens += more.input_tokens
+            usage.output_tokens += more.output_tokens
+            usage.cache_write_tokens += more.cache_write_tokens
+            usage.cache_write_1h_tokens += more.cache_write_1h_tokens
+            if more.cached_tokens:
+                usage.cached_tokens = (usage.cached_tokens or 0) + more.cached_tokens
+    return usage
+
+
+def _counted(counts: object) -> Usage | None:
     fresh, output = count(counts, "input_tokens"), count(counts, "output_tokens")
     if fresh is None or type(counts) is not dict:
         return None
@@ -31,12 +47,18 @@ def read_usage(counts: object) -> Usage | None:
     return Usage(fresh + (cached or 0) + written, output or 0, cached, written, long_lived, thinking)
 
 
-def _signatures(block: dict[str, Any]) -> list[str]:
+def _block_ids(block: dict[str, Any]) -> list[str]:
     data = block.get("data" if block.get("type") == "redacted_thinking" else "signature")
-    return [fingerprint(data)] if type(data) is str and data else []
+    return [fingerprint(data)] if type(data) is str and data else asset_ids(block.get("content"))
 
 
-def read_reply(body: bytes) -> Reply:
+def _message_ids(message: dict[str, Any], stored: bool) -> list[str]:
+    ids = (message.get("id") if stored else None, child(message, "container").get("id"))
+    return [id for id in ids if type(id) is str]
+
+
+def read_reply(body: bytes, *, stored: bool = False) -> Reply:
+    """With `stored`, the message is part of a thread, which a later request continues by its id."""
     if (message := document(body)) is None:
         return Reply(body, failure=broken("sent a reply that is not a JSON object"))
     if message.get("error"):
@@ -44,7 +66,8 @@ def read_reply(body: bytes) -> Reply:
     blocks = dicts(message.get("content"))
     usage = read_usage(message.get("usage"))
     estimate = 0 if usage else len(as_text(blocks)) // BYTES_PER_TOKEN
-    return Reply(body, usage, None, estimate, tuple(id for block in blocks for id in _signatures(block)))
+    ids = (*_message_ids(message, stored), *(id for block in blocks for id in _block_ids(block)))
+    return Reply(body, usage, None, estimate, ids)
 
 
 class MessagesRelay(TypedRelay):
@@ -53,8 +76,9 @@ class MessagesRelay(TypedRelay):
         rb'"(?:text|thinking|input_json)_delta", ?"(?:text|thinking|partial_json)": ?(%b) *\} *\} *\n\n' % STRING
     )
 
-    def __init__(self, framer: Framing | None = None) -> None:
+    def __init__(self, framer: Framing | None = None, *, stored: bool = False) -> None:
         super().__init__(framer)
+        self._stored = stored
         self._counts: dict[str, Any] = {}
 
     def inspect(self, kind: str, event: dict[str, Any]) -> Failure | None:
@@ -62,15 +86,16 @@ class MessagesRelay(TypedRelay):
             if not (delta := child(event, "delta")):
                 return broken("sent a delta with nothing in it")
             self.saw_text(delta.get("text") or delta.get("thinking") or delta.get("partial_json"))
-            self.state_ids += _signatures(delta)
+            self.state_ids += _block_ids(delta)
         elif kind == "content_block_start":
             block = child(event, "content_block")
             # Thinking counts from its start: when it is not displayed, minutes may pass before any delta.
             self.started = self.started or block.get("type") != "text" or bool(block.get("text"))
-            self.state_ids += _signatures(block)
+            self.state_ids += _block_ids(block)
         elif kind in ("message_start", "message_delta"):
             merge_counts(self._counts, (child(event, "message") or event).get("usage"))
             self.usage = read_usage(self._counts)
+            self.state_ids += _message_ids(child(event, "message") or child(event, "delta"), self._stored)
         elif kind == "message_stop":
             self.started = self.done = True
         return None

@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from providers.failures import Failure, as_text, broken, classify
+from providers.formats.assets import asset_ids
 from providers.formats.seals import fingerprint
 from providers.formats.typed_relay import STRING, TypedRelay, child, dicts, document
 from providers.relay import Reply
@@ -29,7 +30,7 @@ def read_usage(response: dict[str, Any]) -> Usage | None:
 def _item_ids(item: dict[str, Any], stored: bool) -> list[str]:
     blob = item.get("encrypted_content")
     ids = [item.get("id") if stored else None, fingerprint(blob) if type(blob) is str and blob else None]
-    return [id for id in ids if type(id) is str]
+    return [id for id in ids if type(id) is str] + asset_ids(item)
 
 
 def _state_ids(response: dict[str, Any], stored: bool) -> list[str]:

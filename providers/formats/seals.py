@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import msgspec
 
 MARK = "wgate1_"  # in every token and id of our making, so that one scan of a body shows whether it has any
+FINGERPRINT = "sig_"
 _IN_ID = "__" + MARK
 
 
@@ -29,7 +30,7 @@ _decode = msgspec.json.Decoder(list[Sealed]).decode
 
 
 def fingerprint(data: str) -> str:
-    return "sig_" + hashlib.sha256(data.encode(errors="replace")).hexdigest()[:24]
+    return FINGERPRINT + hashlib.sha256(data.encode(errors="replace")).hexdigest()[:24]
 
 
 def pack(sealed: Sequence[Sealed]) -> str:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from providers.formats import seals
+from providers.formats.assets import asset_ids
 from providers.formats.chat_request import sealed_in
-from providers.formats.decoding import maybe, need
+from providers.formats.decoding import label, maybe, need
 from providers.formats.ir import Invalid, Json
 from providers.formats.responses_request import item_type
-from providers.formats.typed_relay import child
+from providers.formats.typed_relay import child, dicts
 
 _MEDIA = {
     **dict.fromkeys(("image", "image_url", "input_image"), "vision"),
@@ -20,6 +21,7 @@ _MEDIA = {
     "input_audio": "audio",
 }
 _TEXT = ("text", "input_text", "output_text")
+_OWN_TOOLS = (None, "function", "custom")
 _SOURCES = {
     "image": ("source",),
     "document": ("source",),
@@ -35,6 +37,7 @@ class Bond(enum.StrEnum):
     STORED = "stored"  # hard: the upstream holds it, for one tenant
     ENCRYPTED = "encrypted"  # hard: only the account that issued it can read it
     SIGNED = "signed"  # soft: best sent back to its issuer
+    ASSET = "asset"  # a file, a container or the like, which may also have been made outside the gateway
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,16 +53,18 @@ class Survey:
     required: set[str] = field(default_factory=set)
     preferred: set[str] = field(default_factory=set)
     refs: list[StateRef] = field(default_factory=list)
+    other_models: list[str] = field(default_factory=list)  # the tools that name a model of their own
     media: int = 0
     media_bytes: int = 0
 
 
 def survey(format: str, body: Json, *, partial: bool = False) -> Survey:
     """With `partial`, the history need not be whole: it is being counted, or added to one that is stored."""
-    walk = _Walk()
+    walk = _Walk(is_listed=partial or bool(body.get("conversation")))
     {"chat": walk.chat, "responses": walk.responses, "messages": walk.messages}[format](body)
     if maybe(body, "tools", list):
         walk.found.required.add("tools")
+        walk.tools(body)
     if not (partial or walk.continues):
         if walk.orphan:
             raise Invalid(f"{walk.orphan} is the result of a tool call that does not come before it", walk.orphan)
@@ -77,8 +82,9 @@ def _items(holder: Json, name: str) -> list[Json]:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, *, is_listed: bool) -> None:
         self.found = Survey()
+        self._is_listed = is_listed  # replies will repeat its items, and their ids are then taken for the caller's
         self.unanswered: dict[str, str] = {}
         self.orphan = ""
         self.continues = False  # some of the history is not in the request
@@ -101,6 +107,17 @@ class _Walk:
     def _stored(self, id: str | None, at: str) -> None:
         if id is not None:
             self.found.refs.append(StateRef(id, Bond.STORED, at))
+
+    def _assets(self, holder: object, at: str, *more: object) -> None:
+        ids = [*asset_ids(holder), *(id for id in more if type(id) is str)]
+        self.found.refs += (StateRef(id, Bond.ASSET, at) for id in ids)
+
+    def tools(self, holder: Json) -> None:
+        for tool in dicts(holder.get("tools")):
+            if tool.get("type") not in _OWN_TOOLS:
+                self._assets(tool, at := f"tools.{label(tool['type'])}")
+                if tool.get("model"):
+                    self.found.other_models.append(at)
 
     def _wants(self, structured: Any, reasoning: Any) -> None:
         if structured == "json_schema":
@@ -125,7 +142,10 @@ class _Walk:
                 raise Invalid(f"{place} must be an object", place)
             if (kind := need(block, "type", str, place)) in _TEXT:
                 need(block, "text", str, place)
-            elif kind in _MEDIA:
+                continue
+            if kind not in ("tool_use", "tool_result", "thinking"):
+                self._assets(block, place)
+            if kind in _MEDIA:
                 self._media(kind, block, place)
             else:
                 others.append((block, place))
@@ -172,6 +192,10 @@ class _Walk:
 
     def messages(self, body: Json) -> None:
         self.continues = bool(body.get("thread"))
+        if self.continues:
+            self._assets(None, "thread", child(body, "thread").get("previous_message_id"))
+        if container := body.get("container"):
+            self._assets(container, "container", container, child(body, "container").get("id"))
         self._content(body.get("system"), "system")
         for index, message in enumerate(_items(body, "messages")):
             at = f"messages[{index}]"
@@ -202,6 +226,8 @@ class _Walk:
         else:
             self._stored(maybe(body, "conversation", str), "conversation")
         self.continues = bool(self.found.refs or body.get("prompt"))
+        if prompt := child(body, "prompt"):
+            self._assets([*child(prompt, "variables").values()], "prompt", prompt.get("id"))
         for name in ("input", "items"):  # the second, when items are added to a conversation
             if body.get(name) is not None and type(body[name]) is not str:
                 for index, item in enumerate(_items(body, name)):
@@ -209,6 +235,16 @@ class _Walk:
         self._wants(child(child(body, "text"), "format").get("type"), child(body, "reasoning").get("effort"))
 
     def _item(self, item: Json, at: str, stores: bool) -> None:
+        known = len(self.found.refs)
+        self._read_item(item, at, stores)
+        if type(id := item.get("id")) is not str or seals.MARK in id:
+            return
+        # With nothing but a summary, reasoning is looked up by its id, whatever this request says of storing.
+        is_bare = item.get("type") == "reasoning" and not (item.get("encrypted_content") or item.get("content"))
+        if (is_bare or self._is_listed) and all(ref.id != id for ref in self.found.refs[known:]):
+            self.found.refs.append(StateRef(id, Bond.STORED, at, strippable=True))
+
+    def _read_item(self, item: Json, at: str, stores: bool) -> None:
         match item_type(item):
             case "message":
                 need(item, "role", str, at)
@@ -227,16 +263,25 @@ class _Walk:
                 self.continues = True
             case "reasoning" if item.get("encrypted_content"):
                 self._seal(seals.read(need(item, "encrypted_content", str, at), "responses"), at)
-            case "reasoning":  # with nothing but a summary, it is looked up by its id
+            case "reasoning":
                 if stores and not item.get("content") and seals.MARK not in (id := maybe(item, "id", str, at) or ""):
                     self._stored(id or None, at)
             case "additional_tools":
                 self.found.required.add("tools")
+                self.tools(item)
+            case "mcp_approval_request":
+                self._calls.add(maybe(item, "id", str, at) or "")
+            case "mcp_approval_response":
+                if (asked := maybe(item, "approval_request_id", str, at)) not in self._calls:
+                    self._stored(asked, at)
             case str():
+                self._assets(item, at)
                 if type(blob := item.get("encrypted_content")) is str:  # compacted history
                     self.found.refs.append(StateRef(seals.fingerprint(blob), Bond.ENCRYPTED, at))
                     self.continues = True
                 elif type(other := item.get("call_id")) is str:
                     self._calls.add(other)
+                elif not any(value for name, value in item.items() if name not in ("type", "id", "status")):
+                    self._stored(maybe(item, "id", str, at), at)  # as an earlier image is given back for editing
             case _:
                 raise Invalid(f"{at}.type must be a string", f"{at}.type")

@@ -18,7 +18,7 @@ from gateway.control.follower import Follower
 from gateway.control.usage import DIMENSIONS, Report
 from gateway.errors import GatewayError, bad_request
 from gateway.state import periods
-from gateway.state.contract import State
+from gateway.state.contract import LAZY_SECONDS, State
 from gateway.tenancy.access import Access
 
 _MAX_OWN_REPORTS = 4  # running at once for a tenant, in this process
@@ -91,6 +91,8 @@ class UsageRoutes:
         first = query["from"] or min(last, today - timedelta(days=min(self._kept_days, 20_000)))
         if first > last:
             raise bad_request("from: is after 'to'.", "from")
+        if self._follower.store and last >= today:  # for what other processes are still gathering
+            await asyncio.sleep(2 * LAZY_SECONDS)
         report = Report(names, query["group_by"].split(","))
         await report.read(self._state.tenants, first.isoformat(), last.isoformat())
         if (query["format"] or ("csv" if "text/csv" in request.headers.get("accept", "") else "json")) == "csv":

@@ -13,7 +13,7 @@ from typing import Any
 
 from gateway.catalog.snapshot import TENANT_METER
 from gateway.state import periods
-from gateway.state.contract import MAX_USAGE_ROWS, OTHER, Charge, Options
+from gateway.state.contract import LAZY_SECONDS, MAX_USAGE_ROWS, OTHER, Charge, Options
 from gateway.state.futures import DONE
 from gateway.state.memory.tenants import Rows, add_row
 from gateway.state.redis.batches import Batch
@@ -24,7 +24,6 @@ from gateway.state.redis.pipe import FAILED
 MAX_ROWS = 100_000  # waiting, over all tenants; beyond it a new row keeps only its tenant, key and day
 MAX_RELEASES = 10_000  # waiting, for one tenant; any more are left to their leases
 _BATCH_ROWS = 500
-_LAZY_SECONDS = 0.1  # usage that no limit depends on is gathered for this long
 _RETRY_SECONDS = 0.5
 _DRAIN_SECONDS = 5.0
 
@@ -72,7 +71,7 @@ class Outbox:
             box.releases.append(release)
         if urgent and not box.failing:
             return self._link.patience.limit(self._flush(tenant, box))
-        self._flush_in(_RETRY_SECONDS if box.failing else _LAZY_SECONDS)
+        self._flush_in(_RETRY_SECONDS if box.failing else LAZY_SECONDS)
         return DONE
 
     def flush(self, tenant: str) -> Awaitable[None]:
@@ -149,7 +148,7 @@ class Outbox:
         if box.written or box.releases or not box.rows:
             self._send(batch.tenant, box)
         else:
-            self._flush_in(_LAZY_SECONDS)
+            self._flush_in(LAZY_SECONDS)
 
     def _next_batch(self, tenant: str, box: _Box) -> Batch:
         day = next(iter(box.rows)).day if box.rows else periods.today()

@@ -183,7 +183,8 @@ class FormatUpstream(Upstream):
         seen = Seen(request.rel_url.raw_path, dict(request.query), request.headers, raw, None, key)
         seen.method, seen.prompt, seen.written_tokens = request.method, Prompt(), 0
         seen.route = seen.path.removeprefix(self.base_path + "/")
-        (self.probes if request.method == "GET" and seen.route.endswith("models") else self.requests).append(seen)
+        is_probe = request.method == "GET" and seen.route.endswith(("models", "health", "metrics"))
+        (self.probes if is_probe else self.requests).append(seen)
         try:
             if (document := self.read(request.method, seen)) is not None:
                 return web.json_response(document)
