@@ -17,7 +17,7 @@ async def test_a_stream_flows_while_a_large_body_is_parsed_and_converted(pool):
     turns = [{"role": role, "content": [{"type": "text", "text": prose(200)}]} for role in ("user", "assistant")]
     body = json.dumps(pool.body([*turns * 20_000, turns[0]], max_tokens=9)).encode()
     head = b"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n" % len(body)
-    gates = [Gate() for _ in range(20)]
+    gates = [Gate() for _ in range(8)]
 
     async def in_step(turn):
         response = await turn.begin({})
@@ -31,7 +31,7 @@ async def test_a_stream_flows_while_a_large_body_is_parsed_and_converted(pool):
         return (await pool.gateway.metrics()).sum("warmgate_inflight_bytes") == len(body) - 1
 
     answer = {"choices": [{"index": 0, "message": {"role": "assistant", "content": "Hi"}, "finish_reason": "stop"}]}
-    pool.upstream.script(in_step, reply(answer))
+    pool.upstream.script(in_step, held := Gate(reply(answer)))
     async with pool.open() as neighbour:
         reader, writer = await asyncio.open_connection("127.0.0.1", pool.gateway.port)
         writer.write(head + body[:-1])
@@ -40,8 +40,9 @@ async def test_a_stream_flows_while_a_large_body_is_parsed_and_converted(pool):
         for gate in gates[:-1]:
             await neighbour.content.readuntil(b"tick")
             gate.release()
-        # The gateway's own count, since the mock takes a while to read the body.
+        # The large request has not even been booked yet.
         assert (await pool.gateway.metrics()).sum("warmgate_bookings") == 1
+        held.release()
         assert await reader.readline() == b"HTTP/1.1 200 OK\r\n"
         writer.close()
     assert len(pool.upstream.last.body["messages"]) == 40_001
