@@ -8,10 +8,10 @@ from pathlib import Path
 
 from gateway.state.contract import Options
 from gateway.state.redis.batches import Batch
+from gateway.state.redis.commands import FAILED
 from gateway.state.redis.fleet import RedisFleet
 from gateway.state.redis.link import Link
 from gateway.state.redis.names import RedisNames
-from gateway.state.redis.pipe import FAILED
 from gateway.state.redis.spool import Spool
 from gateway.state.redis.tenants import RedisTenants
 

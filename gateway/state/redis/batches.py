@@ -36,7 +36,7 @@ class Batch:
             scripts.SETTLE,
             layout.batch(options.prefix, self.tenant, self.day, self.process),
             self.number,
-            orjson.dumps(self.releases),
+            orjson.dumps(tuple(zip(*self.releases, strict=True)) or ((), ())),
             orjson.dumps([_encode(key, counters) for key, counters in self.rows.items()]),
             self.day,
             periods.day_number(self.day),
@@ -51,7 +51,10 @@ class Batch:
 
 def _encode(key: UsageKey, counters: Counters) -> tuple[Any, ...]:
     """A usage field is its key, model, endpoint and counter, on a line each. Names cannot hold a line break."""
-    amounts = [(name, str(amount)) for name in COUNTERS if (amount := getattr(counters, name))]
+    amounts: list[str] = []
+    for name in COUNTERS:
+        if amount := getattr(counters, name):
+            amounts += name, str(amount)
     row, overflow = f"{key.key}\n{key.model}\n{key.endpoint}\n", f"{key.key}\n{OTHER}\n{OTHER}\n"
     return row, overflow, key.key, str(counters.cost), amounts
 

@@ -1,6 +1,7 @@
 """The fleet's slot. `local` mirrors this process's own part: renewals state it, and outages are served from it."""
 
 import asyncio
+import struct
 from collections.abc import Awaitable
 from functools import partial
 from typing import Any
@@ -10,13 +11,14 @@ import orjson
 from gateway.state.contract import Bid, Booked, Cooldown, Load, Offer, Options, Refused
 from gateway.state.memory.fleet import MemoryFleet
 from gateway.state.redis import layout, scripts
+from gateway.state.redis.commands import FAILED
 from gateway.state.redis.link import Link, answer
-from gateway.state.redis.pipe import FAILED, Argument
 from gateway.state.redis.waiters import Waiters
 from gateway.state.tickets import Depth, Queued, Rejection
 
 MAX_UNFREED = 10_000  # releases kept to try again; any more are left to their leases
 _ONE_REQUEST = 1 << 36  # as in lua/bookings.lua
+_BID = struct.Struct(">ddB")  # as lua/book.lua reads it: quicker than text, at both ends
 _RENEWAL_BATCH = 1000  # so that no one call holds Redis for long
 
 
@@ -33,14 +35,14 @@ class RedisFleet:
 
     def book(self, bid: Bid) -> Awaitable[Booked | Refused]:
         offers = orjson.dumps(bid.offers, default=tuple)
-        arguments: tuple[Argument, ...]
-        arguments = (bid.id, bid.tokens, bid.request_tokens, int(bid.last_resort), self._lease_ms, offers)
+        ticket = b""
         if bid.ticket:  # it may have a place or a slot in the fallback, which it keeps unless Redis answers
             self._waiters.forget(bid.id)
-            arguments += (self._waiters.pack(bid.id, bid.ticket),)
+            ticket = self._waiters.pack(bid.id, bid.ticket)
         else:
             self.local.free(bid.id, 0)
-        sent = self._link.patience.limit(self._link.run(scripts.BOOK, self._queue_keys, *arguments))
+        own = (bid.id, offers, ticket, _BID.pack(bid.tokens, bid.request_tokens, bid.last_resort))
+        sent = self._link.patience.limit(self._link.share(scripts.BOOK, self._queue_keys, (self._lease_ms,), own))
         if bid.id and not sent.done():
             self._in_redis.add(bid.id)
         return self._booked(bid, sent)
@@ -73,7 +75,7 @@ class RedisFleet:
     def prefill_done(self, booking: str) -> None:
         if (held := self.local.bookings.get(booking)) and held.prefill_tokens:
             self.local.prefill_done(booking)
-            self._link.run(scripts.PREFILL_DONE, self._keys, booking)
+            self._link.share(scripts.PREFILL_DONE, self._keys, (), (booking,), lazy=True)
 
     def free(self, booking: str, tokens: int | None = None) -> Awaitable[object]:
         done = self.local.free(booking, tokens)
@@ -94,7 +96,7 @@ class RedisFleet:
     def _free(self, booking: str, tokens: int | None) -> Awaitable[object]:
         used = b"" if tokens is None else tokens
         again = partial(self._free_later, booking)
-        sent = self._link.run(scripts.FREE, self._queue_keys, booking, used, on_failure=again)
+        sent = self._link.share(scripts.FREE, self._queue_keys, (), (booking, used), on_failure=again)
         return self._link.patience.limit(sent)
 
     def _free_later(self, booking: str) -> None:

@@ -7,8 +7,8 @@ from msgspec.msgpack import encode
 
 from gateway.state.history import KEEP_SECONDS, Addition, Caps, Entry, Page
 from gateway.state.redis import layout, scripts
+from gateway.state.redis.commands import FAILED, Argument
 from gateway.state.redis.link import Link, answer
-from gateway.state.redis.pipe import FAILED, Argument
 
 _SCAN = 1000  # records that one call looks through, so that a search never holds Redis up
 

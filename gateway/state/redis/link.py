@@ -13,9 +13,10 @@ from redis.exceptions import AskError, AuthenticationError, MovedError, NoScript
 from gateway.errors import StartupError
 from gateway.state.contract import Unavailable
 from gateway.state.redis.address import Address
+from gateway.state.redis.commands import FAILED, Argument, Command
 from gateway.state.redis.layout import Keys
 from gateway.state.redis.patience import Patience
-from gateway.state.redis.pipe import FAILED, Argument, Command, Hooks, Pipe, describe
+from gateway.state.redis.pipe import Hooks, Pipe, describe
 from gateway.state.redis.scripts import Script
 from gateway.state.redis.topology import Cluster, Sentinel, Single
 
@@ -73,12 +74,35 @@ class Link:
         self, script: Script, keys: Keys, *arguments: Argument, on_failure: Callable[[], object] | None = None
     ) -> asyncio.Future[Any]:
         """Send a script now. The result is its reply or FAILED, and need not be awaited."""
-        command = (b"EVALSHA", script.sha, len(keys.names), *keys.names, *arguments)
-        return self._send(Command(command, self._loop.create_future(), keys.slot, script, on_failure))
+        head: tuple[Argument, ...] = (b"EVALSHA", script.sha, len(keys.names), *keys.names)
+        return self._send(Command(head, [(arguments, self._loop.create_future(), on_failure)], keys.slot, script))
+
+    def share(
+        self,
+        script: Script,
+        keys: Keys,
+        common: tuple[Argument, ...],
+        own: tuple[Argument, ...],
+        *,
+        lazy: bool = False,
+        on_failure: Callable[[], object] | None = None,
+        on_rest: Callable[[Any], object] | None = None,
+    ) -> asyncio.Future[Any]:
+        """Like `run`, for a script that serves many calls at once: most of a script's cost is in starting it.
+
+        Calls that follow each other to a slot, with the same `common` arguments, go as one command. The first one's
+        `on_rest` is given what the script returns for all of them. A `lazy` call may wait a moment for the next write.
+        """
+        result = self._loop.create_future()
+        head, call = (b"EVALSHA", script.sha, len(keys.names), *keys.names, *common), (own, result, on_failure)
+        pipe = self._topology.pipe_for(keys.slot)
+        if not (pipe and pipe.join(keys.slot, head, call, lazy)):
+            self._send(Command(head, [call], keys.slot, script, True, on_rest), lazy)
+        return result
 
     def command(self, name: str, keys: Keys, *arguments: Argument) -> asyncio.Future[Any]:
         """Like `run`, for a plain command whose keys come first."""
-        return self._send(Command((name, *keys.names, *arguments), self._loop.create_future(), keys.slot))
+        return self._send(Command((name, *keys.names), [(arguments, self._loop.create_future(), None)], keys.slot))
 
     async def dial(self, slot: int) -> AbstractConnection:
         """A connection of the caller's own, to the server that has the slot."""
@@ -86,12 +110,12 @@ class Link:
             raise ConnectionError
         return await pipe.dial()
 
-    def _send(self, command: Command) -> asyncio.Future[Any]:
+    def _send(self, command: Command, lazy: bool = False) -> asyncio.Future[Any]:
         if pipe := self._topology.pipe_for(command.slot):
-            pipe.send(command)
+            pipe.send(command, lazy)
         else:
             command.fail()
-        return command.result
+        return command.calls[0][1]
 
     def _changed(self, pipe: Pipe) -> None:
         if pipe.up and self._started:
@@ -103,9 +127,9 @@ class Link:
         """A redirected or unknown script has not run, so it is safe to send again. Nothing else is."""
         command.resends += 1
         # If the caller has stopped waiting, its release may be on its way already, and a resend would come after it.
-        resend = command.resends <= _MAX_RESENDS and not command.result.done()
+        resend = command.resends <= _MAX_RESENDS and command.shed_abandoned()
         if isinstance(refusal, NoScriptError) and command.script and resend:
-            command.arguments = (b"EVAL", command.script.source, *command.arguments[2:])
+            command.head = (b"EVAL", command.script.source, *command.head[2:])
             pipe.send(command)
         elif isinstance(refusal, AskError) and isinstance(self._topology, Cluster) and resend:
             task = asyncio.create_task(self._redirect(self._topology, command, refusal))
@@ -129,13 +153,12 @@ class Link:
     async def _redirect(self, cluster: Cluster, command: Command, refusal: AskError) -> None:
         pipe = cluster.pipe_to(refusal.node_addr)
         await pipe.ready()
-        if command.result.done():
-            command.fail()
+        if not command.shed_abandoned():
             return
         if isinstance(refusal, MovedError):
             cluster.moved(command.slot, pipe)
         else:
-            pipe.send(Command(("ASKING",), self._loop.create_future()))
+            pipe.send(Command(("ASKING",), [((), self._loop.create_future(), None)]))
         pipe.send(command)
 
 

@@ -11,7 +11,7 @@ import asyncio
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from gateway.state.redis.pipe import FAILED
+from gateway.state.redis.commands import FAILED
 
 _TICKS_IN_TIMEOUT = 25
 _ALLOWED = 32  # ticks for a request: a little longer than the breaker takes

@@ -11,41 +11,24 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 import hiredis
-from redis.asyncio.connection import AbstractConnection
+from redis.asyncio.connection import AbstractConnection, DefaultParser
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_random_exponential
 
 from gateway.state.redis import scripts
+from gateway.state.redis.commands import FAILED as FAILED
+from gateway.state.redis.commands import MAX_CALLS, Argument, Call, Command, pack_command
 
-MAX_WAITING = 100_000  # calls sent and not answered
-FAILED: Any = object()  # the result of a call that Redis did not answer, or refused
+MAX_WAITING = 100_000  # calls made and not answered
 CONNECTION_ERRORS = (RedisError, OSError, TimeoutError)
 _GRACE = 0.1  # a late reply may be this process's own fault, and waiting in the socket
+_LAZY_SECONDS = 0.002  # each write wakes Redis, so a call that can wait looks for company for this long
 _MAX_BACKLOG = 10  # timeouts that a server may be behind by, though it still answers
 
-Argument = bytes | str | int | float
-pack_command: Callable[[Any], bytes] = hiredis.pack_command  # its own stub allows only one argument
 log = logging.getLogger(__name__)
-
-
-@dataclass(slots=True)
-class Command:
-    arguments: tuple[Argument, ...]
-    result: asyncio.Future[Any]
-    slot: int = 0
-    script: scripts.Script | None = None
-    on_failure: Callable[[], object] | None = None
-    sent_at: float = 0.0
-    resends: int = 0
-
-    def fail(self) -> None:
-        if not self.result.done():
-            self.result.set_result(FAILED)
-        if self.on_failure:
-            self.on_failure()
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +46,14 @@ class Pipe:
         self.up = False
         self.fault: BaseException | None = None
         self.dial, self._timeout, self._hooks = dial, timeout, hooks
-        self._unsent: list[bytes] = []
+        self._loop = asyncio.get_running_loop()
+        self._transport: asyncio.Transport | None = None
+        self._unsent: list[Command] = []
+        self._latest: dict[int, Command] = {}  # of those, the last for each slot
         self._waiting: deque[Command] = deque()
-        self._has_unsent = asyncio.Event()
+        self._calls = 0  # in all of the above
+        self._is_due = False  # a write is to come at the end of this turn
+        self._lazy_timer: asyncio.TimerHandle | None = None
         self._broken = asyncio.Event()
         self._tried = asyncio.Event()
         self._answered_at = 0.0
@@ -76,14 +64,31 @@ class Pipe:
         await self._tried.wait()
         return self.up
 
-    def send(self, command: Command) -> None:
-        if not self.up or len(self._waiting) >= MAX_WAITING:
+    def send(self, command: Command, lazy: bool = False) -> None:
+        if not self.up or self._calls >= MAX_WAITING:
             command.fail()
             return
-        self._unsent.append(pack_command(command.arguments))
-        command.sent_at = perf_counter()
-        self._waiting.append(command)
-        self._has_unsent.set()
+        self._unsent.append(command)
+        self._latest[command.slot] = command
+        self._calls += len(command.calls)
+        self._write_soon(lazy)
+
+    def join(self, slot: int, head: tuple[Argument, ...], call: Call, lazy: bool) -> bool:
+        """Add a call to a command that begins with `head`. Only the slot's last will do, so that order is kept."""
+        command = self._latest.get(slot)
+        if (
+            not command
+            or command.head != head
+            or command.resends
+            or len(command.calls) >= MAX_CALLS
+            or self._calls >= MAX_WAITING
+        ):
+            return False
+        command.calls.append(call)
+        self._calls += 1
+        if not self._is_due:
+            self._write_soon(lazy)
+        return True
 
     def drop(self, fault: BaseException) -> None:
         """Give this connection up, and make another."""
@@ -102,9 +107,11 @@ class Pipe:
         self._fail_waiting()
 
     def _fail_waiting(self) -> None:
-        self._unsent.clear()
-        while self._waiting:
-            self._waiting.popleft().fail()
+        failed = [*self._waiting, *self._unsent]
+        self._waiting.clear()
+        self._unsent, self._latest, self._calls = [], {}, 0
+        for command in failed:
+            command.fail()
 
     async def _run(self) -> None:
         while True:
@@ -115,15 +122,15 @@ class Pipe:
             self.up, self.fault = True, None
             self._broken.clear()
             self._tried.set()
-            jobs = (self._write(connection), self._read(connection), self._watch())
-            tasks = [asyncio.create_task(self._guarded(job)) for job in jobs]
+            replies = _Replies(self._answer, self.drop)
+            watching = asyncio.create_task(self._watch())
             try:
+                self._transport = replies.take_over(connection)
                 self._hooks.changed(self)
                 await self._broken.wait()
             finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.wait(tasks)
+                replies.stop()
+                watching.cancel()
                 await hang_up(connection)
             await asyncio.sleep(0.05)  # a server that accepts and then refuses must not make this loop spin
 
@@ -146,38 +153,44 @@ class Pipe:
             raise
         return connection
 
-    async def _guarded(self, job: Awaitable[None]) -> None:
+    def _write_soon(self, lazy: bool) -> None:
+        if self._is_due:
+            return
+        if not lazy:
+            self._is_due = True
+            self._loop.call_soon(self._write)
+        elif not self._lazy_timer:
+            self._lazy_timer = self._loop.call_later(_LAZY_SECONDS, self._write)
+
+    def _write(self) -> None:
+        if self._lazy_timer:
+            self._lazy_timer.cancel()
+        self._is_due, self._lazy_timer = False, None
+        if not (self._unsent and self._transport):
+            return
+        commands, self._unsent, self._latest, now = self._unsent, [], {}, perf_counter()
+        self._waiting += commands
+        for command in commands:
+            command.sent_at = now
         try:
-            await job
+            self._transport.write(b"".join([command.pack() for command in commands]))
         except Exception as fault:
             self.drop(fault)
 
-    async def _write(self, connection: AbstractConnection) -> None:
-        while True:
-            await self._has_unsent.wait()
-            self._has_unsent.clear()
-            if self._unsent and self.up:
-                batch, self._unsent = b"".join(self._unsent), []
-                await connection.send_packed_command(batch, check_health=False)
-
-    async def _read(self, connection: AbstractConnection) -> None:
-        waiting, timed = self._waiting, self._hooks.timed
-        while True:
-            try:
-                reply = await connection.read_response()
-            except ResponseError as refusal:
-                reply = refusal
-            if not self.up:
-                return
-            command = waiting.popleft()
-            self._answered_at = now = perf_counter()
-            if isinstance(reply, ResponseError):
-                self._hooks.refused(self, command, reply)
-                continue
-            if command.script:
-                timed(command.script.name, now - command.sent_at)
-            if not command.result.done():
-                command.result.set_result(reply)
+    def _answer(self, reply: Any) -> None:
+        if not self.up:
+            return
+        if isinstance(reply, Exception) and not isinstance(reply, ResponseError):
+            raise reply  # about the server, not the call: it is loading, or wants a login
+        command = self._waiting.popleft()
+        self._calls -= len(command.calls)
+        self._answered_at = now = perf_counter()
+        if isinstance(reply, ResponseError):
+            self._hooks.refused(self, command, reply)
+            return
+        command.finish(reply)
+        if command.script:
+            self._hooks.timed(command.script.name, now - command.sent_at)
 
     async def _watch(self) -> None:
         while True:
@@ -185,13 +198,46 @@ class Pipe:
             if self._is_late():
                 await asyncio.sleep(_GRACE)
                 if self._is_late():
-                    raise TimeoutError
+                    self.drop(TimeoutError())
 
     def _is_late(self) -> bool:
         if not self._waiting:
             return False
         now, oldest = perf_counter(), self._waiting[0].sent_at
         return now - max(oldest, self._answered_at) > self._timeout or now - oldest > _MAX_BACKLOG * self._timeout
+
+
+class _Replies(asyncio.Protocol):
+    """Hands over every reply that has come, in the socket's own callback: redis-py would take several awaits each."""
+
+    def __init__(self, answer: Callable[[Any], None], lost: Callable[[BaseException], None]) -> None:
+        self._answer, self._lost, self._stopped = answer, lost, False
+        self._reader = hiredis.Reader(replyError=DefaultParser.parse_error)
+
+    def take_over(self, connection: AbstractConnection) -> asyncio.Transport:
+        assert connection._writer
+        transport = cast("asyncio.Transport", connection._writer.transport)
+        if transport.is_closing():
+            self.connection_lost(None)
+        else:
+            transport.set_protocol(self)
+        return transport
+
+    def stop(self) -> None:
+        """What this connection does from now on must not touch the next."""
+        self._stopped = True
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._reader.feed(data)
+            while not self._stopped and (reply := self._reader.gets()) is not False:
+                self._answer(reply)
+        except Exception as fault:
+            self.connection_lost(fault)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self._stopped:
+            self._lost(exc or ConnectionError("it closed the connection"))
 
 
 async def _require_primary(connection: AbstractConnection) -> None:

@@ -15,7 +15,8 @@ class Script:
         ALL.append(self)
 
 
-ADMIT = Script("window", "index", "holds", "spend", "admit")
+ADMIT = Script("window", "index", "match", "holds", "spend", "admit")
+LOOK_UP = Script("index", "match", "look_up")
 RECORD = Script("index", "record")
 SETTLE = Script("window", "holds", "spend", "settle")
 RAISE_SPEND = Script("window", "holds", "spend", "raise_spend")

@@ -33,16 +33,17 @@ from gateway.state.futures import DONE, Ready
 from gateway.state.memory.tenants import MemoryTenants, Rows, tokens_of
 from gateway.state.redis import layout, scripts
 from gateway.state.redis.batches import decode_usage
+from gateway.state.redis.commands import FAILED, Argument
 from gateway.state.redis.floors import Floors, Stated
 from gateway.state.redis.link import Link, answer
 from gateway.state.redis.outbox import Outbox
-from gateway.state.redis.pipe import FAILED, Argument
 
 SMALL_INDEX = 2000  # entries that any tenant may have, whatever the overall cap
 MAX_UNOWNED = 20_000  # notes of ownership kept to write again; beyond it the oldest are lost
 _FLOORS_PER_RENEWAL = 200  # tenants, in turn
 _LOCAL_ENTRIES = 50_000
 _LOCAL_SECONDS = 600  # after a fault, for this long the local index may know conversations that Redis missed
+_RECORDING = struct.Struct(">ddddB")  # as lua/record.lua reads it: quicker than text, at both ends
 _LOCAL_TAIL = 2  # for an outage it is enough to know where each conversation ends
 
 
@@ -62,41 +63,46 @@ class RedisTenants:
         self._unowned: deque[tuple[str, Sequence[str], str, float]] = deque(maxlen=MAX_UNOWNED)
 
     def admit(self, tenant: str, hold: Hold | None, probe: Probe | None) -> Awaitable[Admission]:
-        if not (hold or probe):
-            return Ready(Admission())
-        arguments: tuple[Argument, ...] = (b"", 0)
+        link = self._link
+        keys_asked: tuple[Argument, ...] = (b"", b"")
         if probe:
-            arguments = (_pack(probe.tag, probe.hashes), probe.shared_after if probe.counts else -probe.shared_after)
-        day = periods.today()
-        if hold:
-            keys = layout.meters(self._prefix, tenant, day)
-            arguments += (hold.id, hold.tokens, hold.cost, self._lease_ms, _encode_meters(tuple(hold.meters)))
-            arguments += tuple(self.floors.of_budgets(tenant, day, hold.meters))
-        else:
-            keys = layout.index(self._prefix, tenant)
-        sent = self._link.patience.limit(self._link.run(scripts.ADMIT, keys, *arguments))
-        if hold and not sent.done():
+            keys_asked = (_pack(probe.tag, probe.hashes), probe.shared_after if probe.counts else -probe.shared_after)
+        if not hold:
+            if not probe:
+                return Ready(Admission())
+            sent = link.share(scripts.LOOK_UP, layout.index(self._prefix, tenant), (), keys_asked)
+            return self._looked_up(tenant, probe, link.patience.limit(sent))
+        day, meters = periods.today(), hold.meters
+        sent = link.share(
+            scripts.ADMIT,
+            layout.meters(self._prefix, tenant, day),
+            (self._lease_ms, *_encode_meters(tuple(meters)), *self.floors.of_budgets(tenant, day, meters)),
+            (hold.id, hold.tokens, hold.cost, *keys_asked),
+            on_rest=partial(self._learn_budgets, tenant, day, meters),
+        )
+        if not sent.done():
             self._in_redis.add(hold.id)
-        return self._admitted(tenant, day, hold, probe, sent)
+        return self._admitted(tenant, hold, probe, link.patience.limit(sent))
 
-    async def _admitted(
-        self, tenant: str, day: str, hold: Hold | None, probe: Probe | None, sent: Awaitable[Any]
-    ) -> Admission:
+    async def _looked_up(self, tenant: str, probe: Probe, sent: Awaitable[Any]) -> Admission:
+        if (reply := await sent) is FAILED:
+            return await self._admit_alone(tenant, None, probe)
+        return Admission(match=self._match(tenant, probe, reply))
+
+    def _match(self, tenant: str, probe: Probe, reply: list[int]) -> Match:
+        match = _decode_match(reply)
+        if self._link.since_fault() < _LOCAL_SECONDS:
+            return max(match, self.local.index.look_up(tenant, probe), key=_reach)
+        return match
+
+    async def _admitted(self, tenant: str, hold: Hold, probe: Probe | None, sent: Awaitable[Any]) -> Admission:
         if (reply := await sent) is FAILED:
             return await self._admit_alone(tenant, hold, probe)
-        match, denial, readings, spends, raised = reply
-        admission = Admission(match=_decode_match(match))
-        if probe and not denial and self._link.since_fault() < _LOCAL_SECONDS:
-            admission.match = max(admission.match, self.local.index.look_up(tenant, probe), key=_reach)
-        if not hold:
-            return admission
-        admission.readings = [Reading(requests, tokens, reset / 1000) for requests, tokens, reset in readings]
-        if spends:
-            budgets = ((meter.name, budget.period) for meter in hold.meters for budget in meter.budgets)
-            for (meter, period), spent in zip(budgets, spends, strict=True):
-                self._learn_spend(tenant, day, meter, period, int(spent))
-            if raised:
-                self.floors.report(tenant, raised)
+        denial, end = reply[0], 1 + 3 * len(hold.meters)
+        readings = [Reading(reply[at], reply[at + 1], reply[at + 2] / 1000) for at in range(1, end, 3)]
+        admission = Admission(
+            None, readings, self._match(tenant, probe, reply[end:]) if probe and not denial else Match()
+        )
         if denial:
             admission.denial = Denial(denial[0].decode(), denial[1], denial[2], denial[3] / 1000)
             self._in_redis.discard(hold.id)
@@ -116,6 +122,14 @@ class RedisTenants:
         self.floors.learn(tenant, day, meter, period, spent)
         if day == periods.today() and not self.outbox.holds_usage_of(tenant):
             self.local.meters.learn_spend(tenant, meter, period, spent)
+
+    def _learn_budgets(self, tenant: str, day: str, meters: Sequence[Meter], reply: list[Any]) -> None:
+        raised, spends = reply[0], iter(reply[1:])
+        for meter in meters:
+            for budget in meter.budgets:
+                self._learn_spend(tenant, day, meter.name, budget.period, int(next(spends)))
+        if raised:
+            self.floors.report(tenant, raised)
 
     def _learn_spends(self, tenant: str, day: str, floors: Stated, reply: Any) -> None:
         spends, raised = reply
@@ -147,8 +161,9 @@ class RedisTenants:
             options.index_entries_per_tenant, max(SMALL_INDEX, options.index_entries // max(1, self.large_indexes))
         )
         replaced = -1 if r.instead_of is None else r.instead_of
-        arguments = (_pack(r.tag, r.hashes), r.cache, replaced, max(1, round(r.ttl * 1000)), r.tokens, cap)
-        sent = self._link.run(scripts.RECORD, layout.index(self._prefix, tenant), *arguments, int(r.unanswered))
+        numbers = _RECORDING.pack(r.cache, replaced, max(1, round(r.ttl * 1000)), r.tokens, r.unanswered)
+        keys = layout.index(self._prefix, tenant)
+        sent = self._link.share(scripts.RECORD, keys, (cap,), (_pack(r.tag, r.hashes), numbers), lazy=True)
         self._recorded[tenant] = self._link.patience.limit(sent), r.ttl
         tail = r.hashes[-_LOCAL_TAIL:]
         self.local.record(tenant, Recording(r.cache, r.ttl, r.tag, r.tokens, tail, r.instead_of, r.unanswered))
@@ -240,16 +255,15 @@ def _pack(tag: int, hashes: Sequence[int]) -> bytes:
 
 
 @lru_cache(maxsize=16384)
-def _encode_meters(meters: tuple[Meter, ...]) -> bytes:
+def _encode_meters(meters: tuple[Meter, ...]) -> tuple[bytes, bytes]:
     def budgets(meter: Meter) -> list[tuple[int, str, bool]]:
         return [(periods.PERIODS.index(b.period), str(b.limit), b.enforce) for b in meter.budgets]
 
-    return orjson.dumps([(meter.name, meter.rpm, meter.tpm, meter.concurrency, budgets(meter)) for meter in meters])
+    limits = [(meter.name, meter.rpm, meter.tpm, meter.concurrency, budgets(meter)) for meter in meters]
+    return orjson.dumps(limits), orjson.dumps([meter.name for meter in meters])
 
 
 def _decode_match(reply: list[int]) -> Match:
-    if not reply:
-        return Match()
     match = Match([], reply[0], reply[1] if reply[1] >= 0 else None, reply[2], bool(reply[3]), reply[4] / 1000)
     for start in range(5, len(reply), 4):
         cache, position, whole_position, age = reply[start : start + 4]

@@ -8,8 +8,9 @@ from collections.abc import Callable
 import orjson
 
 from gateway.state.redis import layout, scripts
+from gateway.state.redis.commands import FAILED
 from gateway.state.redis.link import Link
-from gateway.state.redis.pipe import CONNECTION_ERRORS, FAILED, hang_up
+from gateway.state.redis.pipe import CONNECTION_ERRORS, hang_up
 from gateway.state.tickets import POLL_SECONDS, Ticket
 
 # Slots are granted to a dead process's tickets until they lapse, so this is short. A process that was only

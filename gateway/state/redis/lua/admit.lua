@@ -1,65 +1,106 @@
--- A request's first call: check the limits, take the hold, look the keys up.
--- KEYS: the index's two generations; with a hold, also holds, leases, gauges, and spend by day, week, month, total.
--- ARGV: hashes (or empty), shared_after; with a hold, also its id, tokens, cost, lease, meters and each budget's floor.
+-- Requests' first call: check the limits, take the hold, look the keys up. They are judged in turn, and share meters,
+-- so the gauges are read and written once for all of them.
+-- KEYS: the index's two generations, holds, leases, gauges, and spend by day, week, month, total.
+-- ARGV: the lease, the meters, their names, each budget's floor; then for each request its hold's id, tokens and cost,
+-- its hashes (or empty) and shared_after.
 -- A meter is [name, rpm, tpm, concurrency, budgets], and a budget [period 0-3, limit, enforced].
--- Returns the match, the denial, each meter's reading, each budget's spend, and how many of those were raised.
+-- Returns for each request a flat list, since a nested one is slow to send: the denial (0, or a list), each meter's
+-- requests, tokens and reset, and the match. Last, how many budgets' spends were raised, and each of those spends.
+local lease, meters, names = tonumber(ARGV[1]), cjson.decode(ARGV[2]), ARGV[3]
+local spends, were_there = { 0 }, false
 
--- Whether the amounts add up to more than `limit`. Dollars and nano-dollars are added apart, so both sums are exact.
-local function exceeds(limit, ...)
-  local dollars, nanos = -(tonumber(limit:sub(1, -10)) or 0), -tonumber(limit:sub(-9))
-  for _, amount in ipairs({ ... }) do
-    dollars, nanos = dollars + (tonumber(amount:sub(1, -10)) or 0), nanos + tonumber(amount:sub(-9))
+holds_reap()
+for index = 1, #meters do
+  local name, rpm, tpm, concurrency, budgets = unpack(meters[index])
+  local active, held, packed = unpack(redis.call('HMGET', GAUGES, name .. ':n', name .. ':h', name .. ':w'))
+  for which = 1, #budgets do
+    local period, limit, enforced = unpack(budgets[which])
+    local spent = spend_at_least(name, period, ARGV[3 + #spends])
+    local dollars, nanos = money_split(limit)
+    local spent_dollars, spent_nanos = money_split(spent)
+    spends[#spends + 1], budgets[which] = spent, enforced and { dollars - spent_dollars, nanos - spent_nanos }
   end
-  return dollars * 1e9 + nanos > 0
+  local dollars, nanos = money_split(held or '0')
+  meters[index] = {
+    name = name, rpm = rpm, tpm = tpm, concurrency = concurrency, left = budgets,
+    active = tonumber(active) or 0, dollars = dollars, nanos = nanos, window = window_open(packed),
+  }
+  were_there = were_there or active
 end
-
-local denial, readings, spends = {}, {}, {}
 
 -- Of several reasons, keep the one that waiting helps least.
-local function deny(reason, meter, budget, wait)
-  if #denial == 0 or (denial[1] ~= 'budget' and (reason == 'budget' or wait > denial[4])) then
-    denial = { reason, meter - 1, budget - 1, wait }
-  end
+local function worse(denial, reason, meter, budget, wait)
+  if denial and (denial[1] == 'budget' or (reason ~= 'budget' and wait <= denial[4])) then return denial end
+  return { reason, meter - 1, budget - 1, wait }
 end
 
-local function check(index, meter, tokens, cost)
-  local name, rpm, tpm, concurrency, budgets = unpack(meter)
-  local active, held, packed = unpack(redis.call('HMGET', GAUGES, name .. ':n', name .. ':h', name .. ':w'))
-  for which, budget in ipairs(budgets) do
-    local spent = spend_at_least(name, budget[1], ARGV[8 + #spends])
-    spends[#spends + 1] = spent
-    if budget[3] and exceeds(budget[2], spent, held or '0', cost) then
-      deny(exceeds(budget[2], spent, cost) and 'budget' or 'held', index, which, 1000)
+local function check(tokens, dollars, nanos)
+  local denial
+  for index = 1, #meters do
+    local meter = meters[index]
+    for which = 1, #meter.left do
+      local left = meter.left[which]
+      if left and (meter.dollars + dollars - left[1]) * 1e9 + (meter.nanos + nanos - left[2]) > 0 then
+        local spent_out = (dollars - left[1]) * 1e9 + (nanos - left[2]) > 0
+        denial = worse(denial, spent_out and 'budget' or 'held', index, which, 1000)
+      end
     end
-  end
-  if concurrency > 0 and (tonumber(active) or 0) >= concurrency then deny('concurrency', index, 1, 1000) end
-  local window = window_open(packed)
-  local for_requests, for_tokens = window_wait(window, rpm, 0, 0), window_wait(window, 0, tpm, tokens)
-  if for_requests > 0 then deny('rpm', index, 1, for_requests) end
-  if for_tokens > 0 then deny('tpm', index, 1, for_tokens) end
-  return window
-end
-
-if ARGV[3] then
-  local tokens, cost, lease, meters = tonumber(ARGV[4]), ARGV[5], tonumber(ARGV[6]), cjson.decode(ARGV[7])
-  holds_reap()
-  local names, windows = {}, {}
-  for index, meter in ipairs(meters) do
-    names[index], windows[index] = meter[1], check(index, meter, tokens, cost)
-  end
-  for index, window in ipairs(windows) do
-    if #denial == 0 and meters[index][2] + meters[index][3] > 0 then
-      window_add(window, tokens)
-      redis.call('HSET', GAUGES, names[index] .. ':w', window_pack(window))
+    if meter.concurrency > 0 and meter.active >= meter.concurrency then
+      denial = worse(denial, 'concurrency', index, 1, 1000)
     end
-    readings[index] = { window.requests, window.tokens, window_reset(window) }
+    local for_requests, for_tokens = window_wait(meter.window, meter.rpm, 0, 0), window_wait(meter.window, 0, meter.tpm, tokens)
+    if for_requests > 0 then denial = worse(denial, 'rpm', index, 1, for_requests) end
+    if for_tokens > 0 then denial = worse(denial, 'tpm', index, 1, for_tokens) end
   end
-  if #denial == 0 then
-    hold_take(ARGV[3], names, tokens, cost, now + lease)
-    holds_keep(lease)
+  return denial
+end
+
+local replies, holds, leases, probes, at, expiry = {}, {}, {}, {}, text(now), text(now + lease)
+local held_dollars, held_nanos = 0, 0
+for first = 3 + #spends, #ARGV, 5 do
+  local id, tokens, cost = ARGV[first], tonumber(ARGV[first + 1]), ARGV[first + 2]
+  local dollars, nanos = money_split(cost)
+  local denial = check(tokens, dollars, nanos)
+  local reply = { denial or 0, 0, 0, 0 }
+  for index = 1, #meters do
+    local meter = meters[index]
+    local window = meter.window
+    if not denial then
+      meter.active, meter.dollars, meter.nanos = meter.active + 1, meter.dollars + dollars, meter.nanos + nanos
+      if meter.rpm + meter.tpm > 0 then window_add(window, tokens) end
+    end
+    reply[3 * index - 1], reply[3 * index] = window.requests, window.tokens
+    reply[3 * index + 1] = window.at > 0 and window.at + SPAN - now or 0
+  end
+  replies[#replies + 1] = reply
+  if not denial then
+    local count = #holds
+    holds[count + 1], holds[count + 2] = id, hold_pack(names, ARGV[first + 1], cost, at)
+    leases[count + 1], leases[count + 2] = expiry, id
+    held_dollars, held_nanos = held_dollars + dollars, held_nanos + nanos
+    if #ARGV[first + 3] > 0 then probes[#replies] = first + 3 end
   end
 end
 
-local match = {}
-if #denial == 0 and #ARGV[1] > 0 then match = index_look_up(ARGV[1], tonumber(ARGV[2])) end
-return { match, denial, readings, spends, floors_raised }
+if #holds > 0 then
+  redis.call('HSET', HOLDS, unpack(holds))
+  redis.call('ZADD', LEASES, unpack(leases))
+  for index = 1, #meters do
+    local meter = meters[index]
+    local name, active = meter.name, text(meter.active)
+    if meter.rpm + meter.tpm > 0 then
+      redis.call('HSET', GAUGES, name .. ':n', active, name .. ':w', window_pack(meter.window))
+    else
+      redis.call('HSET', GAUGES, name .. ':n', active)
+    end
+    if held_dollars + held_nanos > 0 then redis.call('HINCRBY', GAUGES, name .. ':h', money_join(held_dollars, held_nanos)) end
+  end
+  holds_keep(lease, were_there)
+end
+
+for i = 1, #replies do
+  if probes[i] then index_look_up(ARGV[probes[i]], tonumber(ARGV[probes[i] + 1]), replies[i]) end
+end
+spends[1] = floors_raised
+replies[#replies + 1] = spends
+return replies

@@ -6,44 +6,77 @@
 local LOAD, BOOKINGS, LEASES, COOLING, WINDOWS = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local ONE_REQUEST, MAX_REAPED = 2 ^ 36, 5000
 
-local function load_change(name, change)
-  if redis.call('HINCRBY', LOAD, name, string.format('%d', change)) <= 0 then redis.call('HDEL', LOAD, name) end
+-- So that many requests share the commands, the functions named `note` only gather, and `bookings_save` writes.
+local stored, changes, new_bookings, new_leases = {}, {}, {}, {}
+
+local function load_of(name)
+  stored[name] = stored[name] or tonumber(redis.call('HGET', LOAD, name)) or 0
+  return stored[name] + (changes[name] or 0)
 end
 
-local function booking_take(id, endpoint, account, prefill, tokens, expiry, at)
-  redis.call('HSET', BOOKINGS, id, cjson.encode({ endpoint, account, prefill, tokens, at or now }))
-  redis.call('ZADD', LEASES, expiry, id)
-  load_change(endpoint, ONE_REQUEST + prefill)
-  if account ~= '' then load_change(account, ONE_REQUEST) end
+local function note_load(name, change) changes[name] = (changes[name] or 0) + change end
+
+local function note_taken(id, endpoint, account, prefill, tokens, expiry, at)
+  local count = #new_bookings
+  local names = cjson.encode(endpoint) .. ',' .. (account == '' and '""' or cjson.encode(account))
+  new_bookings[count + 1], new_bookings[count + 2] = id, '[' .. names .. string.format(',%d,%d,%d]', prefill, tokens, at or now)
+  new_leases[count + 1], new_leases[count + 2] = expiry, id
+  note_load(endpoint, ONE_REQUEST + prefill)
+  if account ~= '' then note_load(account, ONE_REQUEST) end
+end
+
+-- For a booking that is being deleted. Returns its endpoint.
+local function note_freed(packed, real_tokens)
+  local endpoint, account, prefill, tokens, at = unpack(cjson.decode(packed))
+  note_load(endpoint, -ONE_REQUEST - prefill)
+  if account ~= '' then
+    note_load(account, -ONE_REQUEST)
+    local window = real_tokens and real_tokens ~= tokens
+      and window_correct(redis.call('HGET', WINDOWS, account), { [math.floor(at / 1000)] = real_tokens - tokens })
+    if window then redis.call('HSET', WINDOWS, account, window) end
+  end
+  return endpoint
+end
+
+local function bookings_save()
+  if #new_bookings > 0 then
+    redis.call('HSET', BOOKINGS, unpack(new_bookings))
+    redis.call('ZADD', LEASES, unpack(new_leases))
+    new_bookings, new_leases = {}, {}
+  end
+  for name, change in pairs(changes) do
+    stored[name], changes[name] = redis.call('HINCRBY', LOAD, name, text(change)), nil
+    if stored[name] <= 0 then
+      redis.call('HDEL', LOAD, name)
+      stored[name] = 0
+    end
+  end
 end
 
 local function booking_prefill_done(id)
   local packed = redis.call('HGET', BOOKINGS, id)
   local booking = packed and cjson.decode(packed)
   if booking and booking[3] > 0 then
-    load_change(booking[1], -booking[3])
+    note_load(booking[1], -booking[3])
     booking[3] = 0
     redis.call('HSET', BOOKINGS, id, cjson.encode(booking))
+    bookings_save()
   end
-  return packed and 1 or 0
 end
 
+-- Returns the endpoint that it was on, if any.
 local function booking_free(id, real_tokens)
   local packed = redis.call('HGET', BOOKINGS, id)
-  if not packed then return 0 end
+  if not packed then return nil end
   redis.call('HDEL', BOOKINGS, id)
   redis.call('ZREM', LEASES, id)
-  local endpoint, account, prefill, tokens, at = unpack(cjson.decode(packed))
-  load_change(endpoint, -ONE_REQUEST - prefill)
-  if account ~= '' then
-    load_change(account, -ONE_REQUEST)
-    if real_tokens and real_tokens ~= tokens then window_correct(WINDOWS, account, at, real_tokens - tokens) end
-  end
-  return 1, endpoint
+  local endpoint = note_freed(packed, real_tokens)
+  bookings_save()
+  return endpoint
 end
 
 local function bookings_reap()
   for _, id in ipairs(redis.call('ZRANGEBYSCORE', LEASES, 0, now, 'LIMIT', 0, MAX_REAPED)) do
-    if booking_free(id) == 0 then redis.call('ZREM', LEASES, id) end
+    if not booking_free(id) then redis.call('ZREM', LEASES, id) end
   end
 end

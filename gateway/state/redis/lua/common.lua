@@ -7,3 +7,6 @@ local function keep_for(key, milliseconds)
     redis.call('PEXPIRE', key, milliseconds)
   end
 end
+
+-- Redis and cjson format a number as a float, which costs about as much as a command. So busy scripts pass text.
+local function text(integer) return string.format('%d', integer) end

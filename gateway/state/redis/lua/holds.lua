@@ -2,48 +2,70 @@
 --
 -- HOLDS: id -> [meter names, tokens, cost, when it was taken].  LEASES: id -> expiry.
 -- GAUGES: for each meter, its running requests (n), held money (h) and last minute (w).
--- Money stays in strings and in Redis's own 64-bit arithmetic, as Lua has only doubles.
+-- Lua has only doubles, so money is in strings, or in dollars and nano-dollars that are added apart.
 local HOLDS, LEASES, GAUGES = KEYS[3], KEYS[4], KEYS[5]
-local MAX_REAPED = 1000
+local AT_ONCE = 1000 -- holds released in one step
 
-local function hold_take(id, names, tokens, cost, expiry)
-  redis.call('HSET', HOLDS, id, cjson.encode({ names, tokens, cost, now }))
-  redis.call('ZADD', LEASES, expiry, id)
-  for _, name in ipairs(names) do
-    redis.call('HINCRBY', GAUGES, name .. ':n', 1)
-    if cost ~= '0' then redis.call('HINCRBY', GAUGES, name .. ':h', cost) end
-  end
+local function money_split(amount)
+  if #amount <= 9 then return 0, tonumber(amount) end
+  return tonumber(amount:sub(1, -10)), tonumber(amount:sub(-9))
 end
 
--- The three keys expire together, well after the last lease and the last window.
-local function holds_keep(lease)
-  local deadline = now + lease + 2 * SPAN
-  if redis.call('PTTL', GAUGES) > deadline - now then deadline = now + redis.call('PTTL', GAUGES) end
-  for _, key in ipairs({ HOLDS, LEASES, GAUGES }) do
-    redis.call('PEXPIREAT', key, deadline)
-  end
+local function money_join(dollars, nanos)
+  if dollars == 0 then return text(nanos) end
+  return string.format('%d%09d', dollars + math.floor(nanos / 1e9), nanos % 1e9)
 end
 
-local function hold_release(id, real_tokens)
-  redis.call('ZREM', LEASES, id)
-  local packed = redis.call('HGET', HOLDS, id)
-  if not packed then return end
-  redis.call('HDEL', HOLDS, id)
-  local names, tokens, cost, at = unpack(cjson.decode(packed))
-  for _, name in ipairs(names) do
-    if redis.call('HINCRBY', GAUGES, name .. ':n', -1) <= 0 then
+-- `names` is JSON already, and the rest are text.
+local function hold_pack(names, tokens, cost, at)
+  return '[' .. names .. ',' .. tokens .. ',"' .. cost .. '",' .. at .. ']'
+end
+
+-- The three keys expire together, well after the last lease and the last window. The expiry is put off by a minute
+-- more than it needs, so that most calls can leave it, if they know that the keys were there before.
+local function holds_keep(lease, were_there)
+  local left, needed = redis.call('PTTL', GAUGES), lease + 2 * SPAN
+  if were_there and left >= needed then return end
+  local deadline = text(now + (left >= needed and left or needed + SPAN))
+  redis.call('PEXPIREAT', HOLDS, deadline)
+  redis.call('PEXPIREAT', LEASES, deadline)
+  if left < needed then redis.call('PEXPIREAT', GAUGES, deadline) end
+end
+
+-- `used` has the tokens that each really used, if that is known. Each meter's gauges are written once.
+local function holds_release(ids, used)
+  redis.call('ZREM', LEASES, unpack(ids))
+  local holds, sums, seen = redis.call('HMGET', HOLDS, unpack(ids)), {}, {}
+  for i = 1, #ids do
+    if holds[i] and not seen[ids[i]] then
+      seen[ids[i]] = true
+      local names, tokens, cost, at = unpack(cjson.decode(holds[i]))
+      local dollars, nanos = money_split(cost)
+      local second, change = (at - at % 1000) / 1000, (used[i] or tokens) - tokens
+      for n = 1, #names do
+        local sum = sums[names[n]] or { count = 0, dollars = 0, nanos = 0, changes = {} }
+        sums[names[n]], sum.count, sum.dollars, sum.nanos = sum, sum.count + 1, sum.dollars + dollars, sum.nanos + nanos
+        if change ~= 0 then sum.changes[second] = (sum.changes[second] or 0) + change end
+      end
+    end
+  end
+  if next(seen) then redis.call('HDEL', HOLDS, unpack(ids)) end
+  for name, sum in pairs(sums) do
+    local active, packed = unpack(redis.call('HMGET', GAUGES, name .. ':n', name .. ':w'))
+    if (tonumber(active) or 0) <= sum.count then
       redis.call('HDEL', GAUGES, name .. ':n', name .. ':h')
-    elseif cost ~= '0' then
-      redis.call('HINCRBY', GAUGES, name .. ':h', '-' .. cost)
+    else
+      redis.call('HINCRBY', GAUGES, name .. ':n', text(-sum.count))
+      if sum.dollars + sum.nanos > 0 then
+        redis.call('HINCRBY', GAUGES, name .. ':h', '-' .. money_join(sum.dollars, sum.nanos))
+      end
     end
-    if real_tokens and real_tokens ~= tokens then
-      window_correct(GAUGES, name .. ':w', at, real_tokens - tokens)
-    end
+    packed = packed and next(sum.changes) and window_correct(packed, sum.changes)
+    if packed then redis.call('HSET', GAUGES, name .. ':w', packed) end
   end
 end
 
 local function holds_reap()
-  for _, id in ipairs(redis.call('ZRANGEBYSCORE', LEASES, 0, now, 'LIMIT', 0, MAX_REAPED)) do
-    hold_release(id)
-  end
+  local ids = redis.call('ZRANGEBYSCORE', LEASES, '0', text(now), 'LIMIT', '0', text(AT_ONCE))
+  if #ids > 0 then holds_release(ids, {}) end
 end

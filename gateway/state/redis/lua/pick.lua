@@ -1,11 +1,42 @@
 -- Which offer to book. An offer is contract.py's Offer, as an array.
 local ENDPOINT, ACCOUNT, MODEL, TIER, COST, COEFFICIENT, PREFILL, MAX_CONCURRENCY, WARM, LIMITS = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+local ACTIVE, LOADED_COST = 11, 12 -- added by `pick`
+local NO_RECORDS, any_cooling = {}, nil -- a script that picks adds no cooldown where there was none
+
+-- Read in one command those of the endpoints' loads that this script has not seen.
+local function loads_read(offers)
+  local names
+  for i = 1, #offers do
+    if not stored[offers[i][ENDPOINT]] then
+      names = names or {}
+      names[#names + 1] = offers[i][ENDPOINT]
+    end
+  end
+  if not names then return end
+  for i, packed in ipairs(redis.call('HMGET', LOAD, unpack(names))) do
+    stored[names[i]] = tonumber(packed) or 0
+  end
+end
+
+local function is_better(offer, other)
+  if offer[TIER] ~= other[TIER] then return offer[TIER] < other[TIER] end
+  return offer[LOADED_COST] < other[LOADED_COST]
+end
+
+local function in_order(offers)
+  local order = {}
+  for i = 1, #offers do
+    order[i] = i
+  end
+  table.sort(order, function(a, b) return is_better(offers[a], offers[b]) or (a < b and not is_better(offers[b], offers[a])) end)
+  return order
+end
 
 -- How long the offer's limits say to wait, and whether it lacks a free slot.
 local function room(offer, active, tokens)
   local limits, full = offer[LIMITS], offer[MAX_CONCURRENCY] > 0 and active >= offer[MAX_CONCURRENCY]
   if limits == cjson.null then return 0, full end
-  local running = (tonumber(redis.call('HGET', LOAD, offer[ACCOUNT])) or 0) / ONE_REQUEST
+  local running = load_of(offer[ACCOUNT]) / ONE_REQUEST
   local window = window_open(redis.call('HGET', WINDOWS, offer[ACCOUNT]))
   return window_wait(window, limits[1], limits[2], tokens), full or (limits[3] > 0 and running >= limits[3])
 end
@@ -13,31 +44,30 @@ end
 -- Changes nothing. `granted` is a slot that the queue has booked for this request already.
 -- Returns a choice; or nil, whether some offer lacks only a free slot, and milliseconds to wait.
 local function pick(offers, tokens, request_tokens, last_resort, granted)
-  local names, order, costs, active = {}, {}, {}, {}
-  for i, offer in ipairs(offers) do
-    names[i], order[i] = offer[ENDPOINT], i
+  loads_read(offers)
+  local best, order = 1, nil
+  for i = 1, #offers do
+    local offer = offers[i]
+    local load = load_of(offer[ENDPOINT])
+    if granted and granted.endpoint == offer[ENDPOINT] then load = load - ONE_REQUEST - granted.prefill end
+    local prefill = load % ONE_REQUEST
+    offer[ACTIVE] = (load - prefill) / ONE_REQUEST
+    offer[LOADED_COST] = offer[COST] + offer[COEFFICIENT] * (prefill + request_tokens * offer[ACTIVE])
+    if is_better(offer, offers[best]) then best = i end
   end
-  for i, packed in ipairs(redis.call('HMGET', LOAD, unpack(names))) do
-    local load = tonumber(packed) or 0
-    if granted and granted.endpoint == names[i] then load = load - ONE_REQUEST - granted.prefill end
-    active[i] = math.floor(load / ONE_REQUEST)
-    costs[i] = offers[i][COST] + offers[i][COEFFICIENT] * (load % ONE_REQUEST + request_tokens * active[i])
-  end
-  table.sort(order, function(a, b)
-    if offers[a][TIER] ~= offers[b][TIER] then return offers[a][TIER] < offers[b][TIER] end
-    if costs[a] ~= costs[b] then return costs[a] < costs[b] end
-    return a < b
-  end)
+  if any_cooling == nil then any_cooling = redis.call('EXISTS', COOLING) == 1 end
 
   local any_full, soonest, reserved, cooling, shunned = false, nil, nil, nil, {}
-  for _, i in ipairs(order) do
+  for rank = 1, #offers do
+    if rank == 2 then order = in_order(offers) end -- the best one usually has room, so the rest are sorted only now
+    local i = order and order[rank] or best
     local offer = offers[i]
     if granted and granted.account == offer[ACCOUNT] then
       return { index = i, suspect = granted.suspect, granted_at = granted.at, shunned = shunned }
     end
-    local scopes = scopes_of(offer[ENDPOINT], offer[ACCOUNT], offer[MODEL])
-    local records = cooling_read(scopes)
-    local wait, full = room(offer, active[i], tokens)
+    local scopes = any_cooling and scopes_of(offer[ENDPOINT], offer[ACCOUNT], offer[MODEL])
+    local records = scopes and cooling_read(scopes) or NO_RECORDS
+    local wait, full = room(offer, offer[ACTIVE], tokens)
     local suspect, avoided = false, false
     for s = 1, 4 do
       if records[s] then
@@ -63,7 +93,7 @@ local function pick(offers, tokens, request_tokens, last_resort, granted)
   return nil, any_full or not soonest, soonest or 0
 end
 
-local function take(id, offer, choice, tokens, expiry)
+local function note_choice(id, offer, choice, tokens, expiry)
   local records, account = choice.suspect and choice.records, offer[LIMITS] ~= cjson.null and offer[ACCOUNT] or ''
   for s = 1, records and 4 or 0 do -- a cooldown that has run out: this request is its one probe
     if records[s] and records[s][3] ~= 'wait' then cooling_write(choice.scopes[s], now + PROBE, records[s][2], 'probe') end
@@ -72,7 +102,7 @@ local function take(id, offer, choice, tokens, expiry)
     local window = window_open(redis.call('HGET', WINDOWS, account))
     window_add(window, tokens)
     redis.call('HSET', WINDOWS, account, window_pack(window))
-    redis.call('PEXPIRE', WINDOWS, 2 * SPAN)
+    redis.call('PEXPIRE', WINDOWS, text(2 * SPAN))
   end
-  booking_take(id, offer[ENDPOINT], account, offer[PREFILL], tokens, expiry, choice.granted_at)
+  note_taken(id, offer[ENDPOINT], account, offer[PREFILL], tokens, expiry, choice.granted_at)
 end

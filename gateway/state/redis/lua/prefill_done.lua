@@ -1,2 +1,5 @@
--- ARGV: a booking's id.
-return booking_prefill_done(ARGV[1])
+-- ARGV: bookings' ids.
+for i = 1, #ARGV do
+  booking_prefill_done(ARGV[i])
+end
+return 1

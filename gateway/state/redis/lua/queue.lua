@@ -115,7 +115,8 @@ local function queue_open()
       return true
     end
     local offer = offers[choice.index]
-    take(id, offer, choice, ticket.tokens, now + ticket.lease)
+    note_choice(id, offer, choice, ticket.tokens, now + ticket.lease)
+    bookings_save()
     if redis.call('HLEN', SHARES) >= MAX_SHARES then redis.call('UNLINK', SHARES) end
     local cost = math.max(1, offer[PREFILL] + ticket.request_tokens)
     redis.call('HSET', SHARES, clock_field, number(math.max(pool_served, turn)), clock_field .. ticket.tenant, number(turn + cost))
@@ -251,7 +252,6 @@ end
 local function release(id, real_tokens)
   local queue = queue_if_any()
   if queue then queue.drop(id) end
-  local freed, endpoint = booking_free(id, real_tokens)
+  local endpoint = booking_free(id, real_tokens)
   if queue and endpoint then queue.serve(endpoint) end
-  return freed
 end

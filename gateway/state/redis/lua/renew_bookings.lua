@@ -4,14 +4,15 @@
 -- ARGV: the lease, the bookings, the process's id, and large tenants as [id, milliseconds].
 -- Returns how many processes and large tenants there are.
 local PROCESSES, LARGE = KEYS[6], KEYS[7]
-local expiry = now + ARGV[1]
+local expiry = text(now + ARGV[1])
 
 for _, booking in ipairs(cjson.decode(ARGV[2])) do
   local id, endpoint, account, prefill, tokens = unpack(booking)
   local packed = redis.call('HGET', BOOKINGS, id)
   if not packed or cjson.decode(packed)[1] ~= endpoint then -- the process chose alone, while Redis was away
     booking_free(id, 0)
-    booking_take(id, endpoint, account, prefill, tokens, expiry)
+    note_taken(id, endpoint, account, prefill, tokens, expiry)
+    bookings_save()
   else
     redis.call('ZADD', LEASES, expiry, id)
     if prefill == 0 then booking_prefill_done(id) end

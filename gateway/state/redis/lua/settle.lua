@@ -1,6 +1,6 @@
 -- One batch from one process: release holds and write usage, in one step.
 -- KEYS: as for admit, then the day's usage, the days that have usage, and the process's high-water mark.
--- ARGV: the batch's number; releases as [id, tokens]; rows as [row, its overflow row, key id, cost, [[counter, amount]]];
+-- ARGV: the batch's number; releases as [ids, their tokens]; rows as [row, its overflow row, key id, cost, [counter, amount, ...]];
 -- the day, its number, the days that usage is kept, the most fields that a day may have; floors; and 1 if the batch
 -- has been sent before.
 -- Returns the spend under each floor, and how many were raised.
@@ -16,23 +16,20 @@ local in_floor = floored_at and now - floored_at < DOUBT
 -- The mark is written first: a full Redis refuses only a script's first write, so the batch is all or nothing.
 local rows = cjson.decode(ARGV[3])
 if #rows > 0 and tonumber(ARGV[1]) > (tonumber(redis.call('GET', MARK)) or 0) then
-  redis.call('SET', MARK, ARGV[1], 'EX', MARK_DAYS * DAY)
-  local day, retention, priced = tonumber(ARGV[5]), tonumber(ARGV[6]), false
+  redis.call('SET', MARK, ARGV[1], 'EX', text(MARK_DAYS * DAY))
+  local day, retention = tonumber(ARGV[5]), tonumber(ARGV[6])
   local fields = redis.call('HLEN', USAGE)
   for _, row in ipairs(rows) do
     local name, overflow, key, cost, counters = unpack(row)
     if fields >= tonumber(ARGV[7]) and redis.call('HEXISTS', USAGE, name .. 'requests') == 0 then name = overflow end
-    for _, counter in ipairs(counters) do
-      redis.call('HINCRBY', USAGE, name .. counter[1], counter[2])
+    for i = 1, #counters, 2 do
+      redis.call('HINCRBY', USAGE, name .. counters[i], counters[i + 1])
     end
-    for period = 6, (cost == '0' or in_floor) and 0 or 9 do
-      priced = true
-      redis.call('HINCRBY', KEYS[period], 'tenant', cost)
-      redis.call('HINCRBY', KEYS[period], key, cost)
+    for period = 1, (cost == '0' or in_floor) and 0 or 4 do
+      local is_new = redis.call('HINCRBY', KEYS[5 + period], 'tenant', cost) == tonumber(cost)
+      redis.call('HINCRBY', KEYS[5 + period], key, cost)
+      if is_new and SPEND_DAYS[period] then redis.call('EXPIREAT', KEYS[5 + period], (day + SPEND_DAYS[period]) * DAY) end
     end
-  end
-  for period, days in ipairs(priced and SPEND_DAYS or {}) do
-    redis.call('EXPIREAT', KEYS[5 + period], (day + days) * DAY)
   end
   if fields == 0 then
     redis.call('EXPIREAT', USAGE, (day + 1 + retention) * DAY)
@@ -42,7 +39,9 @@ if #rows > 0 and tonumber(ARGV[1]) > (tonumber(redis.call('GET', MARK)) or 0) th
   end
 end
 
-for _, release in ipairs(cjson.decode(ARGV[2])) do
-  hold_release(release[1], release[2])
+local ids, used = unpack(cjson.decode(ARGV[2]))
+for first = 1, #ids, AT_ONCE do
+  local last = math.min(#ids, first + AT_ONCE - 1)
+  holds_release({ unpack(ids, first, last) }, { unpack(used, first, last) })
 end
 return { spends_at_least(floors), floors_raised }

@@ -1,0 +1,65 @@
+"""A command to Redis, and the calls that wait for it."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import hiredis
+
+from gateway.state.redis.scripts import Script
+
+FAILED: Any = object()  # the result of a call that Redis did not answer, or refused
+MAX_CALLS = 64  # in one command, so that it does not hold Redis for long
+
+Argument = bytes | str | int | float
+# A call's own arguments, its result, and what to do if it fails.
+Call = tuple[tuple[Argument, ...], asyncio.Future[Any], Callable[[], object] | None]
+
+pack_command: Callable[[Any], bytes] = hiredis.pack_command  # its own stub allows only one argument
+
+
+@dataclass(slots=True)
+class Command:
+    """Its arguments are `head`, then each call's."""
+
+    head: tuple[Argument, ...]
+    calls: list[Call]
+    slot: int = 0
+    script: Script | None = None
+    is_shared: bool = False  # if so, and the reply is a list, it has an item for each call
+    on_rest: Callable[[Any], object] | None = None  # is given the item after those
+    sent_at: float = 0.0
+    resends: int = 0
+
+    def pack(self) -> bytes:
+        arguments = list(self.head)
+        for call in self.calls:
+            arguments += call[0]
+        return pack_command(tuple(arguments))
+
+    def finish(self, reply: Any) -> None:
+        is_split = self.is_shared and type(reply) is list
+        for index, (_, result, _) in enumerate(self.calls):
+            if not result.done():
+                result.set_result(reply[index] if is_split else reply)
+        if self.on_rest:
+            self.on_rest(reply[-1])
+
+    def fail(self) -> None:
+        _fail(self.calls)
+
+    def shed_abandoned(self) -> bool:
+        """Fail the calls that nobody waits for any more, and return whether any are left."""
+        abandoned = [call for call in self.calls if call[1].done()]
+        self.calls = [call for call in self.calls if not call[1].done()]
+        _fail(abandoned)
+        return bool(self.calls)
+
+
+def _fail(calls: list[Call]) -> None:
+    for _, result, on_failure in calls:
+        if not result.done():
+            result.set_result(FAILED)
+        if on_failure:
+            on_failure()
