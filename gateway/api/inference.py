@@ -82,7 +82,10 @@ class Inference:
         if kind in ("responses", "state"):
             downstream.format = "responses"
         self._shedder.check(self.active, request)
-        caller = self._access.authenticate(request.headers)
+        try:
+            caller = self._access.authenticate(request.headers)
+        except GatewayError:
+            caller = await self._access.reconsider(request.headers)
         outcome.tenant, outcome.key = caller.tenant.name, caller.key_id
         if is_model_list:
             body = await self._models.describe(caller, route.partition("/")[2], downstream.format)

@@ -118,18 +118,39 @@ def _passthroughs(catalog: schema.Catalog) -> Iterator[Problem]:
     """Files and batches have no owner but the account, so the account must be one tenant's alone."""
     owners = [(("tenants", i, "passthrough"), t) for i, t in enumerate(catalog.tenants) if t.passthrough]
     yield from _repeats(((at, t.passthrough or "") for at, t in owners), "'{name}' is another tenant's passthrough")
-    endpoints = [f"{p.name}/{endpoint.name}" for p in catalog.providers for endpoint in p.endpoints]
+    if not owners:
+        return
+    endpoints = {f"{p.name}/{e.name}": _accounts(p, e) for p in catalog.providers for e in p.endpoints}
     for at, owner in owners:
         name = owner.passthrough or ""
         if name not in endpoints:
-            yield Problem(at, f"no endpoint is named '{name[:60]}'; {nearest(name, endpoints)}")
-        provider = name.partition("/")[0]
+            yield Problem(at, f"no endpoint is named '{name[:60]}'; {nearest(name, [*endpoints])}")
+            continue
+        twins = [one for one, accounts in endpoints.items() if one != name and accounts & endpoints[name]]
+        if shared := next(_sharing(catalog, owner, [name, *twins]), None):
+            other, endpoint = shared
+            which = f"'{name}' too" if endpoint == name else f"'{endpoint}', which is the same account as '{name}'"
+            yield Problem(at, f"tenant '{other}' can reach {which}; narrow its 'models' or 'providers'")
+
+
+def _accounts(provider: schema.Provider, endpoint: schema.Endpoint) -> set[tuple[str | None, str]]:
+    """What an endpoint has in common with any other that leads to the same provider account."""
+    url = (endpoint.url or TYPES[provider.type].default_url_in(endpoint.region) or "").rstrip("/")
+    keys = (endpoint.api_key, *(key.key for key in endpoint.api_keys))
+    scopes = (endpoint.cache_scope, *(key.cache_scope for key in endpoint.api_keys))
+    return {*((url, key) for key in keys if key), *((None, scope) for scope in scopes if scope)}
+
+
+def _sharing(catalog: schema.Catalog, owner: schema.Tenant, endpoints: list[str]) -> Iterator[tuple[str, str]]:
+    """The other tenants that can reach these endpoints, each with the endpoint."""
+    for endpoint in endpoints:
+        provider = endpoint.partition("/")[0]
         models = [model for model in catalog.models if any(target.provider == provider for target in model.targets)]
-        for other in catalog.tenants if models else ():
-            may_use = other is not owner and provider in Patterns(other.providers)
-            if may_use and any(is_pattern(model.name) or _reaches(other.models, model) for model in models):
-                yield Problem(at, f"tenant '{other.name}' can reach '{name}' too; narrow its 'models' or 'providers'")
-                break
+        for other in catalog.tenants:
+            may_use = bool(models) and provider in Patterns(other.providers)
+            is_served = may_use and any(is_pattern(m.name) or _reaches(other.models, m) for m in models)
+            if other is not owner and (is_served or other.passthrough == endpoint != owner.passthrough):
+                yield other.name, endpoint
 
 
 def _prices(catalog: schema.Catalog, price_list: Mapping[str, Price]) -> Iterator[Problem]:

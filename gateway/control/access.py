@@ -1,5 +1,6 @@
 """Authentication while the store is unread: a key that this replica does not know may still be good."""
 
+import asyncio
 from collections.abc import Iterable, Mapping
 
 from gateway.catalog.snapshot import Caller
@@ -7,11 +8,29 @@ from gateway.control.follower import Follower
 from gateway.errors import GatewayError
 from gateway.tenancy.access import Access, presented_keys
 
+_GATHER_SECONDS = 0.02  # so that a flood of bad keys shares its looks at the store
+_LOOK_SECONDS = 0.5
+
 
 class StoreAccess(Access):
     def __init__(self, follower: Follower, *, anonymous: bool, allowed_hosts: Iterable[str]) -> None:
         super().__init__(follower.live, anonymous=anonymous, allowed_hosts=allowed_hosts)
         self._follower = follower
+        self._next_look: asyncio.Task[None] | None = None
+        self._looking = asyncio.Lock()
+
+    async def reconsider(self, headers: Mapping[str, str]) -> Caller:
+        """The key may have been issued through another replica a moment ago, and SDKs do not retry a 401."""
+        if self._follower.health == "ok" and presented_keys(headers):
+            self._next_look = self._next_look or asyncio.create_task(self._look())
+            await asyncio.wait([self._next_look], timeout=_LOOK_SECONDS)
+        return self.authenticate(headers)
+
+    async def _look(self) -> None:
+        async with self._looking:
+            await asyncio.sleep(_GATHER_SECONDS)
+            self._next_look = None  # this look may miss a later caller's key
+            await self._follower.refresh()
 
     def authenticate(self, headers: Mapping[str, str]) -> Caller:
         try:

@@ -16,6 +16,8 @@ from gateway.control.sealing import Sealer, redact, secrets_in
 from gateway.control.writer import Edit
 from gateway.errors import GatewayError, bad_request
 
+_LISTED_ONLY = ("owner", "etag")  # a row of a list may be edited and put back
+
 
 @dataclass(frozen=True, slots=True)
 class Shown:
@@ -99,7 +101,7 @@ def put(merged: Merged, section: str, name: str, body: Document, condition: Cond
     address = f"{section}/{name}"
     earlier = _stored(merged, address)
     edit = Edit("update" if earlier else "create", address, {}, {address: ""})
-    body = {"name": name} | body
+    body = {"name": name} | {field: value for field, value in body.items() if field not in _LISTED_ONLY}
     written_keys = body.pop("keys", None) if section == "tenants" else None
     spec: Any = validate(KINDS[section], body)
     if spec.name != name:

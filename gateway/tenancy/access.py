@@ -48,6 +48,10 @@ class Access:
             raise GatewayError("invalid_api_key", "No API key was sent. Send one as 'Authorization: Bearer <key>'.")
         raise GatewayError("invalid_api_key", "This API key is not valid.")
 
+    async def reconsider(self, headers: Mapping[str, str]) -> Caller:
+        """For a caller that `authenticate` has refused."""
+        return self.authenticate(headers)
+
     def _check_site(self, headers: Mapping[str, str]) -> None:
         """With no key to ask for, only this keeps a web page in the user's browser from spending upstream keys."""
         host = headers.get("host", "localhost")

@@ -54,3 +54,15 @@ def test_a_passthrough_that_a_stored_tenant_could_reach_is_shut_and_its_tenant_s
     result = merged(tenant("a"), tenants=[{"name": "own", "passthrough": "p/e"}])
     assert result.snapshot.tenants["own"].spec.passthrough is None
     assert [fault[:2] for fault in result.faults] == [("tenants/own", "passthrough")]
+
+
+def test_so_is_one_whose_key_a_shared_endpoint_has_too():
+    def passthrough(key):
+        providers = [
+            {"name": name, "type": "openai", "endpoints": [{"name": "e", "api_key": api_key}]}
+            for name, api_key in (("p", "dummy-shared"), ("mine", key))
+        ]
+        result = merged(tenant("a"), providers=providers, tenants=[{"name": "own", "passthrough": "mine/e"}])
+        return result.snapshot.tenants["own"].spec.passthrough
+
+    assert (passthrough("dummy-own"), passthrough("dummy-shared")) == ("mine/e", None)

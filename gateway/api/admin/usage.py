@@ -55,7 +55,10 @@ class UsageRoutes:
         yield Route("GET", "/usage", self._any, "Usage as JSON or CSV; for one tenant, its budgets.", query=AnyQuery)
 
     async def own(self, request: web.Request) -> web.Response:
-        tenant = self._access.authenticate(request.headers).tenant
+        try:
+            tenant = self._access.authenticate(request.headers).tenant
+        except GatewayError:
+            tenant = (await self._access.reconsider(request.headers)).tenant
         query = read_query(request, OwnQuery)
         # No limit meters this route, and a report costs far more than a request.
         if (running := self._running.get(tenant.id, 0)) >= _MAX_OWN_REPORTS:

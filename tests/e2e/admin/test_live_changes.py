@@ -35,6 +35,20 @@ async def test_a_pool_built_through_the_api_serves_everywhere_until_its_key_is_r
     assert (await done(other, "GET", "/usage"))["totals"]["requests"] >= 2
 
 
+async def test_a_new_key_works_at_once_on_the_other_replica_and_a_listed_row_can_be_put_back(gateways, upstreams):
+    one, other = gateways.replicas(2, env=SECRET)
+    await add_pool(one, upstreams("vllm"))
+    await add_tenant(one)
+    await until_status(other, 401)
+    for _ in range(3):
+        key = await done(one, "POST", "/tenants/acme/keys")
+        assert (await chat(other, key["key"])).status == 200
+
+    (row,) = (await done(other, "GET", "/tenants"))["data"]
+    changed = await done(one, "PUT", "/tenants/acme", row | {"urgency": 2}, headers={"if-match": row["etag"]})
+    assert changed["urgency"] == 2
+
+
 async def test_three_replicas_converge_on_a_renamed_model_and_report_their_version(gateways, upstreams):
     replicas = gateways.replicas(3, env=SECRET)
     await add_pool(replicas[0], upstreams("vllm"), name="old")
