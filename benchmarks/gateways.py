@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import venv
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,8 @@ class Setup:
     replicas: int = 1
     caching: bool = False  # the run measures routing, so cache awareness is worth its cost
     tenants: int = 1
-    routing: dict[str, Any] = field(default_factory=dict)
+    routing: dict[str, Any] = field(default_factory=dict)  # Warmgate's
+    flags: Sequence[str] = ()  # a Rust router's
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def _rust_router(setup: Setup, name: str, module: str, *flags: str) -> Command:
         "error",
         *flags,
     ]
-    common += ["--worker-urls", *setup.workers, "--prometheus-host", "127.0.0.1"]
+    common += [*setup.flags, "--worker-urls", *setup.workers, "--prometheus-host", "127.0.0.1"]
     return _together(setup, lambda port: [*common, "--prometheus-port", *free_ports(1), "--port", port])
 
 

@@ -1,6 +1,6 @@
 """Replay a workload through a gateway onto a simulated fleet, and print a line of JSON for each.
 
-With no --run, the gateway is this checkout: two replicas and a Redis. Run nothing else meanwhile, and compare
+By default the gateway is this checkout: two replicas and a Redis. Run nothing else meanwhile, and compare
 the ratios of one run, never absolute times.
 """
 
@@ -11,7 +11,7 @@ from pathlib import Path
 import orjson
 import uvloop
 
-from benchmarks.routing import launch
+from benchmarks.gateways import GATEWAYS, KEY, Command, Setup
 from benchmarks.routing.fleet import Scenario, Summary
 from benchmarks.routing.replay import Replay
 from benchmarks.routing.workloads import SHAPES, WORKLOADS, read_trace
@@ -33,8 +33,10 @@ def parse() -> argparse.Namespace:
     add("--cache-tokens", type=int, default=1_024_000, help="of each worker")
     add("--prefill-rate", type=float, default=7000, help="tokens a second, of each worker")
     add("--speed", type=float, default=25, help="how much faster than life it is replayed")
-    add = parser.add_argument_group("Warmgate").add_argument
+    add("--gateway", choices=[name for name in GATEWAYS if name != "bare"], default="warmgate")
     add("--replicas", type=int, default=2)
+    add("--flags", default="", help="more flags for a Rust router, such as --flags='--cache-threshold 0.5'")
+    add = parser.add_argument_group("Warmgate").add_argument
     add("--routing", type=orjson.loads, default={}, help="""its settings, such as '{"self_correct": false}'""")
     add("--virtual", action="store_true", help="no HTTP and no waiting: drive its placement code on a virtual clock")
     add = parser.add_argument_group("Any gateway").add_argument
@@ -57,10 +59,11 @@ async def replay(scenario: Scenario, options: argparse.Namespace) -> Summary:
     headers = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in options.header)}
     async with player.fleet(options.first_port if options.run else 0) as ports:
         if options.run:
-            return await player.run(options.run, options.url, headers)
+            return await player.run(Command(options.run, options.url), headers)
         with tempfile.TemporaryDirectory() as directory:
-            command, urls = launch.warmgate(Path(directory), ports, options.routing, options.replicas)
-            return await player.run(command, urls, headers)
+            workers = [f"http://127.0.0.1:{port}" for port in ports]
+            setup = Setup(Path(directory), workers, options.replicas, True, 1, options.routing, options.flags.split())
+            return await player.run(GATEWAYS[options.gateway](setup), {"authorization": f"Bearer {KEY}"})
 
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, object]:
@@ -79,7 +82,14 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, object]:
     for result in (gateway, references["oracle"], references["round_robin"]):
         result["hits_of_pooled"] = round(result["hit_rate"] / (references["pooled"]["hit_rate"] or 1), 3)
         result["ttft_of_round_robin"] = round(result["ttft_mean"] / references["round_robin"]["ttft_mean"], 3)
-    return {"workload": name, "trace": options.trace and options.trace.name, "virtual": options.virtual, **results}
+    subject = {"name": "other" if options.run else options.gateway, "replicas": options.replicas}
+    return {
+        **subject,
+        "workload": name,
+        "trace": options.trace and options.trace.name,
+        "virtual": options.virtual,
+        **results,
+    }
 
 
 if __name__ == "__main__":

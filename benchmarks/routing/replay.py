@@ -12,9 +12,10 @@ import aiohttp
 import orjson
 from aiohttp import web
 
+from benchmarks.gateways import MODEL, Command
+from benchmarks.launch import launched
 from benchmarks.routing.fleet import Prompt, Scenario, Served, Summary, Worker
-from benchmarks.routing.launch import launched
-from benchmarks.routing.workloads import DECODE_SECONDS, MODEL
+from benchmarks.routing.workloads import DECODE_SECONDS
 
 _TIMEOUT = 60
 
@@ -44,19 +45,19 @@ class Replay:
                 self._ports.append(runner.addresses[0][1])
             yield self._ports
 
-    async def run(self, command: str, urls: list[str], headers: dict[str, str]) -> Summary:
+    async def run(self, command: Command, headers: dict[str, str]) -> Summary:
         async with (
             aiohttp.ClientSession(
                 headers={"content-type": "application/json"} | headers,
                 connector=aiohttp.TCPConnector(limit=0),
                 timeout=aiohttp.ClientTimeout(total=_TIMEOUT),
             ) as http,
-            launched(command, urls, http, " ".join(f"http://127.0.0.1:{port}" for port in self._ports)),
+            launched(command, http, " ".join(f"http://127.0.0.1:{port}" for port in self._ports)),
         ):
             self._started, calls = time.monotonic(), []
             for index, row in enumerate(self._scenario.rows):
                 await self._sleep_until(row.at)
-                calls.append(asyncio.create_task(self._send(http, urls[index % len(urls)], index)))
+                calls.append(asyncio.create_task(self._send(http, command.urls[index % len(command.urls)], index)))
             failed = (await asyncio.gather(*calls)).count(False)
         if not self._served:
             raise SystemExit("no request reached the fleet")

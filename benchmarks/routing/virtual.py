@@ -7,15 +7,16 @@ time that a request spends in the gateway. Replicas share the state, and learn a
 import heapq
 import itertools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import orjson
 from multidict import CIMultiDict
 
+from benchmarks.gateways import MODEL, Setup, catalog
 from benchmarks.routing.fleet import Prompt, Scenario, Served, Summary
-from benchmarks.routing.launch import catalog
-from benchmarks.routing.workloads import DECODE_SECONDS, MODEL
+from benchmarks.routing.workloads import DECODE_SECONDS
 from gateway.affinity.correction import Corrector
 from gateway.catalog import schema
 from gateway.catalog.compiler import compile_catalog
@@ -36,7 +37,8 @@ from providers.usage import Usage
 class Simulation:
     def __init__(self, scenario: Scenario, shape: str, routing: dict[str, Any], replicas: int) -> None:
         self._scenario, self._shape, self._workers = scenario, shape, scenario.workers()
-        spec = schema.Catalog.model_validate(catalog([*range(1, scenario.size + 1)], routing))
+        workers = [f"http://127.0.0.1:{number + 1}" for number in range(scenario.size)]
+        spec = schema.Catalog.model_validate(catalog(Setup(Path(), workers, routing=routing)))
         self._snapshot, state = compile_catalog(spec, {}), MemoryState(Options())
         self.replicas = [_replica(state) for _ in range(replicas)]
         self._served: dict[int, Served] = {}

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
-MODEL = "sim"
+from benchmarks.gateways import MODEL
+
 CHARS_PER_TOKEN, BLOCK_TOKENS = 4, 512
 SHAPES = ("chat", "document", "completion")
 _MAX_BLOCKS = 200

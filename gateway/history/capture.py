@@ -104,6 +104,8 @@ def _visit(record: Record, placement: Placement, usage: Usage) -> Visit:
         bool(failing) and (route.target.fallback_only or placement.request.model.spec.mode == "fixed_order"),
     )
     in_service = [one.route.cache for one in placement.ranking if "unhealthy" not in one.demoted_by]
+    if placement.is_sampled:
+        in_service = [one.cache for one in placement.routes if one.endpoint.spec.state == "active"]
     visit = Visit(keys, turn, usage.cached_tokens, kind, failing, None if placement.pin else in_service)
     if placement.match is not None:
         visit.expected = placement.request.caches

@@ -7,11 +7,9 @@ import asyncio
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-import aiohttp
-
 from gateway.catalog.snapshot import Route
 from gateway.errors import GatewayError
-from gateway.fleet.client import Progress, UpstreamClient
+from gateway.fleet.client import Progress, Response, UpstreamClient
 from gateway.proxy import verdicts
 from gateway.proxy.attempt import Attempt, Ending, Listener
 from gateway.proxy.deadlines import Deadlines
@@ -131,7 +129,7 @@ class TwoLegs(Attempt):
         self._deadlines = Deadlines(self.route.endpoint.provider.timeouts, exchange.streamed)
         return await super().run(client, request_id)
 
-    async def _receive(self, response: aiohttp.ClientResponse) -> Ending | Failure:
+    async def _receive(self, response: Response) -> Ending | Failure:
         if 200 <= response.status < 300:
             await self._prefilled.wait()  # until then the leg may be begun again, and its cached count is unknown
         return await super()._receive(response)

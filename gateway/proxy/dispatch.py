@@ -20,18 +20,22 @@ class Booking(NamedTuple):
 
 
 async def book(
-    fleet: Fleet, request: Request, ranking: list[Candidate], ticket: Ticket | None = None, *, dry: bool = False
+    fleet: Fleet,
+    request: Request,
+    ranking: list[Candidate],
+    ticket: Ticket | None = None,
+    *,
+    dry: bool = False,
+    is_all: bool = True,
 ) -> Booking | Refused:
     tokens = request.tokens + request.output_tokens
     # A ticket waits for any candidate, and may have been granted any.
     rounds = [ranking] if ticket or len(ranking) <= _BEST + _SAMPLE else [_shortlist(ranking), ranking]
     for candidates in rounds:
         offers = [_offer(request, candidate) for candidate in candidates]
-        outcome = await fleet.book(
-            Bid(
-                "" if dry else request.id, offers, tokens, request.routing.request_tokens, candidates is ranking, ticket
-            )
-        )
+        last_resort = is_all and candidates is ranking
+        bid = Bid("" if dry else request.id, offers, tokens, request.routing.request_tokens, last_resort, ticket)
+        outcome = await fleet.book(bid)
         if isinstance(outcome, Booked):
             cooling = [candidates[index] for index in outcome.cooling] if outcome.cooling else ()
             return Booking(candidates[outcome.offer], offers[outcome.offer], outcome.suspect, cooling)

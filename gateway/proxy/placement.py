@@ -75,6 +75,7 @@ class Placement:
         self.is_judged = False  # whether the upstream's report will be held against the answer
         self.sent: Sent | None = None  # the latest attempt
         self.ranking: list[Candidate] = []
+        self.is_sampled = False
         self.untried: list[Candidate] = []
         self.tried: list[Candidate] = []
         self.cooling: list[Candidate] = []  # passed over for a cooldown
@@ -130,6 +131,8 @@ class Placement:
             self.is_judged = can_be_judged(request.call.body)
         warmth = interpret(self.keys, match)
         request.caches, request.shared_tokens = warmth.caches, warmth.shared_tokens
+        if match.shared_position:
+            request.shared_uses = self._services.popularity.use(self.keys.lookup[match.shared_position - 1])
 
     async def adopt(self, snapshot: Snapshot, caller: Caller, model: Model) -> None:
         """Go on under a catalog that came into force while the request waited."""
@@ -145,8 +148,6 @@ class Placement:
         """After a wait, in which the caches may have changed."""
         await self.look_up()
         self.rank()
-        if tried := {(one.route.account.id, one.route.model) for one in self.tried}:
-            self.untried = [one for one in self.untried if (one.route.account.id, one.route.model) not in tried]
 
     async def _follow_burst(self, probe: Probe, match: Match, looked_up_at: int) -> Match:
         bursts = self._services.bursts
@@ -164,9 +165,17 @@ class Placement:
         self._lead = bursts.lead(new)
         return match
 
-    def rank(self) -> None:
-        self.ranking = self.plan.rank(self.request, self.routes)
+    def rank(self, *, whole: bool = False) -> None:
+        """Unless `whole`, a large pool is ranked from a sample, and `book` looks further if it must."""
+        pool = None if whole else self.plan.large_pool
+        sample = pool.sample(self.request, self.routes) if pool else None
+        self.ranking = self.plan.rank(self.request, sample) if sample else []
+        self.is_sampled = bool(self.ranking)
+        self.ranking = self.ranking or self.plan.rank(self.request, self.routes)
         self.untried = self.ranking.copy()
+        if self.tried:
+            tried = {(one.route.account.id, one.route.model) for one in self.tried}
+            self.untried = [one for one in self.untried if (one.route.account.id, one.route.model) not in tried]
         if not self.ranking:
             spec = self.request.model.spec
             why = "disabled, draining or filtered out" if spec.profiles or spec.handler else "disabled or draining"
@@ -179,7 +188,10 @@ class Placement:
     async def book(self, ticket: Ticket | None = None) -> Booking | Refused:
         """The call to the fleet's slot: book the best untried candidate, in place of any earlier booking."""
         self._set_booking(None)
-        booking = await dispatch.book(self._fleet, self.request, self.untried, ticket)
+        booking = await dispatch.book(self._fleet, self.request, self.untried, ticket, is_all=not self.is_sampled)
+        if self.is_sampled and isinstance(booking, Refused):
+            self.rank(whole=True)
+            booking = await dispatch.book(self._fleet, self.request, self.untried, ticket)
         if isinstance(booking, Refused):
             if ticket:  # it may wait long, and its followers must not
                 self._stop_leading()
@@ -188,6 +200,8 @@ class Placement:
         self.untried.remove(booking.candidate)
         self.tried.append(booking.candidate)
         self.cooling += booking.cooling
+        if self.is_sampled and not self.untried:
+            self.rank(whole=True)
         if self.match is not None and not self._recorded:
             self._record(booking.candidate.route)
         self.sent = Sent(booking.candidate, time.monotonic())

@@ -67,7 +67,7 @@ class PrefillPlacement:
     def free(self, used_tokens: int = 0) -> None:
         """Also undoes a `book` that was cancelled before its answer came."""
         if self._booking:
-            self._services.metrics.bookings(self._booking.offer.endpoint).dec()
+            self._services.metrics.bookings(self._booking.offer.endpoint).inc(-1)
             self._booking = None
         self._fleet.free(self._request.id, used_tokens)
 

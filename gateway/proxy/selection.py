@@ -27,7 +27,7 @@ async def advise(placement: Placement) -> Booking:
     """What would be booked now. Nothing changes."""
     await placement.find_routes()
     await placement.look_up()
-    placement.rank()
+    placement.rank(whole=True)
     return _booked(placement, await placement.preview())
 
 
@@ -41,7 +41,7 @@ async def book(
     try:
         check(await names.reserve(name, request.id, (queue.timeout if queue else 0) + _SLACK))
         await placement.admit(None)
-        placement.rank()
+        placement.rank(whole=True)
         booking = _booked(
             placement, await (services.queues.book(placement, outcome, identify) if queue else placement.book())
         )

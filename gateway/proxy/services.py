@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from gateway.affinity.correction import Corrector
+from gateway.affinity.popularity import Popularity
 from gateway.fleet.client import UpstreamClient
 from gateway.fleet.facts import Facts
 from gateway.fleet.listings import Listings
@@ -32,6 +33,7 @@ class Services:
     paces: Paces
     replica: Replica = field(default_factory=Replica)
     bursts: Bursts = field(default_factory=Bursts)
+    popularity: Popularity = field(default_factory=Popularity)
     doubts: dict[str, int] = field(default_factory=dict)  # by endpoint: failures in a row that cooled nothing
     # Called as each request is settled. They must be quick, and not raise.
     observers: list[Callable[["Placement", Outcome], None]] = field(default_factory=list)

@@ -1,21 +1,16 @@
 """Prometheus metrics. Every label's values come from the catalog or from a fixed list."""
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily
 
 from gateway.telemetry.outcome import Outcome
+from gateway.telemetry.series import Number, Numbers, Spread, Spreads
 
 _WAITS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _REDIS_WAITS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5)
-
-
-def _bound(metric: Any) -> Callable[..., Any]:
-    """`labels` takes a lock and checks its arguments on every call."""
-    return lru_cache(maxsize=65536)(metric.labels)
 
 
 class _Counts:
@@ -35,11 +30,15 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
-        def counter(name: str, text: str, *labels: str) -> Callable[..., Any]:
-            return _bound(Counter(f"warmgate_{name}", text, labels, registry=registry))
+        def bound(family: Numbers | Spreads) -> Callable[..., Any]:
+            registry.register(family)
+            return family.labels
 
-        def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Callable[..., Any]:
-            return _bound(Histogram(f"warmgate_{name}", text, labels, buckets=buckets, registry=registry))
+        def counter(name: str, text: str, *labels: str, gauge: bool = False) -> Callable[..., Number]:
+            return bound(Numbers(f"warmgate_{name}", text, labels, gauge=gauge))
+
+        def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Callable[..., Spread]:
+            return bound(Spreads(f"warmgate_{name}", text, labels, buckets))
 
         self._requests = counter("requests", "Requests, by how they ended.", "format", "model", "endpoint", "status")
         self._tokens = counter("tokens", "Tokens; input includes cached.", "model", "endpoint", "kind")
@@ -57,10 +56,8 @@ class Metrics:
         self._redis = histogram("redis_seconds", "Round trips to Redis.", _REDIS_WAITS, "call")
         self._queue_wait = histogram("queue_wait_seconds", "Waits in a queue, however they ended.", _WAITS, "model")
         self.queue_rejections = counter("queue_rejections", "Requests that a queue turned away.", "model", "reason")
-        self.queue_waiting = _bound(
-            Gauge("warmgate_queue_waiting", "This replica's requests in a queue.", ["model"], registry=registry)
-        )
-        self.bookings = _bound(Gauge("warmgate_bookings", "This replica's bookings.", ["endpoint"], registry=registry))
+        self.queue_waiting = counter("queue_waiting", "This replica's requests in a queue.", "model", gauge=True)
+        self.bookings = counter("bookings", "This replica's bookings.", "endpoint", gauge=True)
 
     def watch(self, name: str, text: str, read: Callable[[], float]) -> None:
         """A gauge that is read when the metrics are."""

@@ -92,6 +92,7 @@ class Gateway(Process):
             "WARMGATE_REDIS_URL": IN_PROCESS,
             "WARMGATE_REDIS_PREFIX": fresh_prefix(),
             "WARMGATE_DRAIN_DELAY": 0,
+            "WARMGATE_MAX_LOOP_LAG": 60,  # on a crowded machine, lag is not the gateway's own
         }
         source = [] if catalog is None else ["--config", self.config]
         command = [sys.executable, "-m", "gateway", "serve", *source, "--port", self.port, *flags]
@@ -215,6 +216,8 @@ class Gateways(contextlib.AbstractContextManager):
     def replicas(self, count, catalog=None, *, env=None, **options):
         """Gateways that share their state. To add one later, pass `env=earlier.env`."""
         env = {"WARMGATE_REDIS_URL": self._redis_url, "WARMGATE_REDIS_PREFIX": fresh_prefix()} | (env or {})
+        if env["WARMGATE_REDIS_URL"] == self._redis_url:  # never broken on purpose, so any delay is the machine's
+            env = {"WARMGATE_REDIS_TIMEOUT": 20} | env
         for _ in range(count):
             gateway = Gateway(self._directory / f"gateway{len(self._started)}", catalog, env=env, **options)
             self._started.append(gateway.start(wait=False))

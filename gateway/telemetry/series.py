@@ -1,0 +1,68 @@
+"""Labelled series that cost a request next to nothing.
+
+prometheus_client's own take a lock and check their arguments at each use, which one event loop has no need of.
+It still reads these, as collectors, and writes the page.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import accumulate
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+
+class Number:
+    __slots__ = ("value",)
+
+    def __init__(self) -> None:
+        self.value = 0.0
+
+    def inc(self, amount: float = 1) -> None:
+        self.value += amount
+
+
+class Numbers(Collector):
+    """A counter or a gauge."""
+
+    def __init__(self, name: str, text: str, labels: Sequence[str], *, gauge: bool = False) -> None:
+        self._name, self._text, self._labels = name, text, labels
+        self._family = GaugeMetricFamily if gauge else CounterMetricFamily
+        self._series: dict[tuple[str, ...], Number] = {}
+        self.labels = cache(lambda *values: self._series.setdefault(tuple(map(str, values)), Number()))
+
+    def collect(self) -> Iterator[Metric]:
+        family = self._family(self._name, self._text, labels=self._labels)
+        for labels, number in list(self._series.items()):
+            family.add_metric(labels, number.value)
+        yield family
+
+
+class Spread:
+    __slots__ = ("bounds", "counts", "total")
+
+    def __init__(self, bounds: Sequence[float]) -> None:
+        self.bounds, self.counts, self.total = bounds, [0] * (len(bounds) + 1), 0.0
+
+    def observe(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.total += value
+
+
+class Spreads(Collector):
+    """A histogram."""
+
+    def __init__(self, name: str, text: str, labels: Sequence[str], bounds: Sequence[float]) -> None:
+        self._name, self._text, self._labels = name, text, labels
+        self._bound_names = [*(repr(float(bound)) for bound in bounds), "+Inf"]
+        self._series: dict[tuple[str, ...], Spread] = {}
+        self.labels = cache(lambda *values: self._series.setdefault(tuple(map(str, values)), Spread(bounds)))
+
+    def collect(self) -> Iterator[Metric]:
+        family = HistogramMetricFamily(self._name, self._text, labels=self._labels)
+        for labels, spread in list(self._series.items()):
+            family.add_metric(
+                labels, list(zip(self._bound_names, accumulate(spread.counts), strict=True)), spread.total
+            )
+        yield family
