@@ -17,7 +17,7 @@ class Transfer(NamedTuple):
 
 
 TRANSFERS = {"vllm": Transfer(sequential=True), "sglang": Transfer(sequential=False)}
-# They tell a worker which host to connect to and whose cache to read, so they are never a caller's to give.
+# They tell a worker which host to connect to and whose cache to read, so only a trusted caller may give them.
 TRANSFER_FIELDS = frozenset(("kv_transfer_params", "bootstrap_host", "bootstrap_port", "bootstrap_room"))
 
 _REMOTE_DECODE = {"do_remote_decode": True, "do_remote_prefill": False} | dict.fromkeys(

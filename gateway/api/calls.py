@@ -10,7 +10,6 @@ from gateway.api.body import parse_object
 from gateway.errors import GatewayError, bad_request
 from gateway.tenancy.limits import OUTPUT_LIMIT_FIELDS
 from providers.call import COUNT_ROUTES
-from providers.disaggregation import TRANSFER_FIELDS
 from providers.exchange import Call, Invalid, check, is_state_route
 from providers.formats.multipart import Form, MalformedForm
 
@@ -113,9 +112,6 @@ def read_call(kind: str, route: str, raw: bytes, request: web.Request, path_mode
             raise bad_request(f"An array at the top of the body may have at most {MAX_ITEMS} items.")
     if kind != "other":
         _check(kind, body)
-    if not TRANSFER_FIELDS.isdisjoint(body):
-        name = min(TRANSFER_FIELDS.intersection(body))
-        raise bad_request(f"'{name}' is for the gateway to set, and cannot be sent to it.", name)
     private = () if GATEWAY_FIELDS.isdisjoint(body) else tuple(GATEWAY_FIELDS.intersection(body))
     streamed = streamed and route not in (*COUNT_ROUTES, "responses/compact")
     query = request.rel_url.raw_query_string

@@ -88,6 +88,10 @@ def _models(catalog: schema.Catalog) -> Iterator[Problem]:
 def _roles(at: Location, model: schema.Model, prefilling: set[str]) -> Iterator[Problem]:
     """A prefill worker must not be sent whole requests by oversight."""
     if model.handler and model.handler.type == "disaggregated":
+        if model.allow_kv_transfer:
+            yield Problem(
+                (*at, "allow_kv_transfer"), "cannot go with 'handler: disaggregated', which sets those fields"
+            )
         return
     filters = [{one.type for one in profile.filters} for profile in model.profiles]
     chooses_roles = filters and all("role" in types for types in filters)

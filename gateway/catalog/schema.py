@@ -229,6 +229,7 @@ class Model(Spec):
     mix_embedding_models: v.Flag = False
     keep_priority_on_conversion: v.Flag = False
     strip_foreign_reasoning: v.Flag = False
+    allow_kv_transfer: v.Flag = False  # for callers that pair prefill and decode workers themselves
     targets: list[Target] = Field(min_length=1)
     profiles: Annotated[list[Profile], Field(max_length=MAX_PLUGINS), v.Listed] = []
     handler: Plugin | None = None

@@ -7,6 +7,7 @@ from gateway.catalog.snapshot import Caller, Model, Route, Snapshot
 from gateway.errors import GatewayError, bad_request
 from gateway.scheduling.contracts import Request
 from providers.call import Call, needs, obstacle, other_models
+from providers.disaggregation import TRANSFER_FIELDS
 
 # Where a request asks for a capability, if not in its messages.
 _FIELDS = {
@@ -29,6 +30,9 @@ def eligible(request: Request, snapshot: Snapshot) -> Sequence[Route]:
     spec, allowed = request.model.spec, request.caller.tenant.providers
     if request.call.verbatim:
         return routes
+    if not (spec.allow_kv_transfer or TRANSFER_FIELDS.isdisjoint(request.call.body)):
+        name = min(TRANSFER_FIELDS.intersection(request.call.body))
+        raise bad_request(f"'{name}' can be sent only to a model that has 'allow_kv_transfer: true'.", name)
     if not allowed.everything and not (routes := [r for r in routes if r.endpoint.provider.name in allowed]):
         raise not_allowed(request.asked)
     if spec.listed_only and not (routes := _listed(request, routes)):

@@ -276,6 +276,7 @@ models:
         ("profiles: [{name: a}, {name: a}]", "another profile is named 'a'"),
         ("profiles: {name: a}\n    handler: disaggregated", "named decode and prefill"),
         ("targets: [{provider: p, weight: 1}, {provider: p}]", "either a weight or"),
+        ("allow_kv_transfer: true\n    handler: disaggregated", "cannot go with"),
         ("targets: [{provider: p, weight: 0}]", "some weight must be above 0"),
     ],
 )

@@ -200,3 +200,16 @@ async def test_a_decode_worker_is_paired_within_its_own_provider(pool):
 @pytest.mark.pool(cluster("p"), cluster("d"), handler="disaggregated")
 async def test_each_role_may_be_a_provider_of_its_own(pool):
     assert (await pool.chat(long())).headers[HEADER] == pool.endpoints[0]
+
+
+@pytest.mark.pool(provider(upstream={"allow": FIELDS}), allow_kv_transfer=True)
+async def test_a_model_may_let_a_proxy_in_front_supply_the_handover(pool):
+    given = {"kv_transfer_params": {"do_remote_decode": True}, "bootstrap_room": 7}
+    assert (await pool.chat(**given)).status == 200
+    assert given.items() <= pool.upstream.last.body.items()
+
+
+@pytest.mark.pool(provider(upstream={"allow": FIELDS}))
+async def test_a_plain_model_refuses_the_handover_and_names_the_way_to_allow_it(pool):
+    answer = await pool.chat(kv_transfer_params={})
+    assert answer.code == (400, "bad_request") and "allow_kv_transfer" in answer.json["error"]["message"]
