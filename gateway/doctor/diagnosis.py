@@ -50,6 +50,7 @@ class Visit(Struct, gc=False):
     indexed_tokens: int = 0  # an estimate of the longest prefix that the index knew
     indexed_cache: int = 0  # where; the one that served it, if that is among the best
     partial: bool = False  # the upstream holds the earlier turns, so we see only part of the prompt
+    blame: Reason | None = None  # for a miss, if `cached` is a prefill worker's count and not that of the turn's cache
 
 
 class Diagnosis(Struct, array_like=True, gc=False):
@@ -118,7 +119,17 @@ def _falls_short(cached: int, reusable: int, slack: float) -> bool:
     return reusable - cached > min(SLACK_TOKENS + slack, reusable * 0.75)
 
 
+def prefill_blame(visit: Visit, predicted: int, has_failed_over: bool) -> Reason:
+    """A prefill worker can have lost only what it was expected to hold."""
+    expected = round(predicted * visit.turn.tokens / max(1, visit.turn.estimate))
+    if _falls_short(visit.cached or 0, expected, expected * _ESTIMATED_SLACK):
+        return "evicted"
+    return "moved_by_failure" if has_failed_over else "moved_for_load"
+
+
 def _why_not_in(cache: int, visit: Visit, displaced: bool) -> Reason:
+    if visit.blame:
+        return visit.blame
     if cache == visit.turn.cache:
         return "evicted"
     is_gone = visit.offered is not None and cache not in visit.offered

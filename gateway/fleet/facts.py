@@ -1,7 +1,6 @@
 """What this replica knows of each endpoint."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,4 +24,3 @@ class Facts:
     slow: bool = False  # for a sustained time, against its peers
     slow_for: frozenset[str] = frozenset()  # the models for which it is
     ttft: float | None = None  # a moving average of the seconds to first output
-    attributes: dict[str, Any] = field(default_factory=dict)  # for plugins

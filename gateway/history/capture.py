@@ -4,11 +4,11 @@ import time
 from time import perf_counter
 
 from gateway.catalog.prices import Price
-from gateway.doctor.diagnosis import REPORTS_WRITES, Visit
+from gateway.doctor.diagnosis import REPORTS_WRITES, Visit, prefill_blame
 from gateway.doctor.turns import Turn, kept_messages
 from gateway.history.records import MAX_CANDIDATES, Record, Routing, Standing
 from gateway.proxy.placement import Placement
-from gateway.telemetry.outcome import Outcome
+from gateway.telemetry.outcome import Outcome, PrefillFailover
 from providers.usage import Usage
 
 # The record; and, if the doctor has something to look at, that and the means to price a loss.
@@ -34,23 +34,33 @@ def capture(outcome: Outcome, placement: Placement | None) -> Captured:
         outcome.ttft,
         duration,
         outcome.sent,
-        [failure[1:] for failure in outcome.failures] if outcome.failures else [],
+        [failure[1:] for failure in outcome.failed_attempts()] if outcome.failures else [],
         (usage.input_tokens, usage.cached_tokens, usage.cache_write_tokens, usage.output_tokens) if usage else None,
         outcome.estimated,
         outcome.cost,
         outcome.saved,
-        _routing(placement) if placement else None,
+        _routing(placement, outcome) if placement else None,
+        queue_wait=outcome.queue_wait,
+        prefill_endpoint=outcome.prefill_endpoint,
     )
+    if outcome.failures:
+        record.prefill_failures = tuple(one for one in outcome.failures if isinstance(one, PrefillFailover))
     was_read = outcome.status == 200 or outcome.ttft is not None
     if not (placement and usage and was_read and placement.tried and placement.keys.chain.hashes):
         return record, None, None, None
     price = placement.snapshot.price(placement.tried[-1].route, placement.request.asked)
-    return record, _visit(record, placement, usage), usage, price
+    visit = _visit(record, placement, usage)
+    if outcome.prefill_endpoint:
+        visit.blame = prefill_blame(visit, outcome.prefill_predicted, bool(outcome.failures))
+    return record, visit, usage, price
 
 
-def _routing(placement: Placement) -> Routing:
+def _routing(placement: Placement, outcome: Outcome) -> Routing:
     request, ranking, tried, cooling = placement.request, placement.ranking, placement.tried, placement.cooling
     chosen = tried[-1] if tried else None
+    predicted = None
+    if chosen and placement.match is not None:  # for the worker whose count the usage has
+        predicted = outcome.prefill_predicted if outcome.prefill_endpoint else chosen.cached_tokens
     shown = ranking
     if len(ranking) > MAX_CANDIDATES:
         shown = ranking[:MAX_CANDIDATES] + [one for one in tried if one.rank > MAX_CANDIDATES]
@@ -60,7 +70,7 @@ def _routing(placement: Placement) -> Routing:
         placement.keys.tag_kind,
         request.tokens,
         request.shared_tokens,
-        chosen.cached_tokens if chosen and placement.match is not None else None,
+        predicted,
         len(ranking),
         [
             Standing(

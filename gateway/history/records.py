@@ -39,7 +39,10 @@ class Routing(Struct, array_like=True, gc=False):
 
 
 class Record(Struct, array_like=True, gc=False):
-    """Times are in seconds, from `at`; money is in nano-dollars. A change of form needs a new name in Redis."""
+    """Times are in seconds, from `at`; money is in nano-dollars.
+
+    Any change of form but a new last field with a default needs a new name in Redis.
+    """
 
     id: str
     at: float
@@ -64,6 +67,9 @@ class Record(Struct, array_like=True, gc=False):
     routing: Routing | None
     diagnosis: Diagnosis | None = None
     lost: int = 0
+    queue_wait: float = 0.0
+    prefill_endpoint: str = ""
+    prefill_failures: tuple[tuple[str, str, str], ...] = ()  # endpoint, kind and reason
 
 
 _encode, decode = msgpack.Encoder().encode, msgpack.Decoder(Record).decode
@@ -106,6 +112,7 @@ def document(record: Record) -> dict[str, Any]:
         "affinity": record.affinity,
         "timings": {
             "routing_ms": _ms(record.sent[0][1] if record.sent else None),
+            "queue_ms": _ms(record.queue_wait),
             "ttft_ms": _ms(record.ttft),
             "duration_ms": _ms(record.duration),
         },
@@ -116,6 +123,7 @@ def document(record: Record) -> dict[str, Any]:
         "routing": routing and _fields(routing, "predicted_tokens", "candidates"),
         "candidates": [_fields(one) | {"cost": round(one.cost, 1)} for one in routing.candidates] if routing else [],
         "attempts": _attempts(record),
+        "prefill": _prefill(record),
     }
 
 
@@ -156,3 +164,10 @@ def _attempts(record: Record) -> list[dict[str, Any]]:
         }
         for number, (endpoint, start) in enumerate(record.sent)
     ]
+
+
+def _prefill(record: Record) -> dict[str, Any] | None:
+    if not (record.prefill_endpoint or record.prefill_failures):
+        return None
+    failures = [{"endpoint": one, "kind": kind, "reason": reason} for one, kind, reason in record.prefill_failures]
+    return {"endpoint": record.prefill_endpoint or None, "failures": failures}

@@ -19,7 +19,7 @@ from gateway.proxy.prefill import PrefillPlacement
 from gateway.proxy.services import Services
 from gateway.proxy.steering import exchange_for
 from gateway.scheduling.contracts import Candidate
-from gateway.telemetry.outcome import Failover, Outcome
+from gateway.telemetry.outcome import Outcome, PrefillFailover
 from providers.disaggregation import TRANSFERS, DecodeLeg, PrefillLeg, bootstrap
 from providers.exchange import Call, Exchange
 from providers.failures import Failure, Kind
@@ -66,8 +66,10 @@ class TwoLegs(Attempt):
 
     async def run(self, client: UpstreamClient, request_id: str) -> Ending | Failure:
         sequential = TRANSFERS[self.route.endpoint.provider.type].sequential
+        may_wait = not (sequential or self._other_ways())
         try:
-            while candidate := await self._workers.book():
+            while candidate := await self._workers.next_worker(self._outcome, may_wait=may_wait):
+                self._outcome.prefill_predicted = candidate.cached_tokens
                 self._placement.prefill_done()  # that load is now booked on the prefill worker
                 legs = self._one_after_the_other if sequential else self._both_at_once
                 if result := await legs(client, request_id, candidate):
@@ -152,17 +154,18 @@ class TwoLegs(Attempt):
         self._failed.append(verdicts.Failed(route, failure, self._workers.failed(failure)))
         if failure.kind is Kind.REQUEST:
             raise verdicts.UpstreamRefusal(route, failure)
-        self._outcome.failures.append(Failover(route.endpoint.id, failure.kind.value, failure.reason))
+        self._outcome.failures.append(PrefillFailover(route.endpoint.id, failure.kind.value, failure.reason))
+
+    def _other_ways(self) -> list[Candidate]:
+        """What may still be tried. Other decode workers of this target would need the same prefill workers."""
+        if self._outcome.attempts >= self._placement.request.model.spec.max_attempts:
+            return []
+        untried, target = self._placement.untried, self.route.target
+        return [c for c in untried if c.route.endpoint.spec.role == "both" or c.route.target is not target]
 
     def _give_up(self) -> Failure:
-        """Other decode workers would need the same prefill workers. One that serves alone may still be tried."""
-        placement, refusal = self._placement, self._workers.refusal
-        placement.untried = [
-            c
-            for c in placement.untried
-            if c.route.endpoint.spec.role == "both" or c.route.target is not self.route.target
-        ]
-        if placement.untried and self._outcome.attempts < placement.request.model.spec.max_attempts:
+        self._placement.untried, refusal = self._other_ways(), self._workers.refusal
+        if self._placement.untried:
             return _NO_PREFILL
         if self._failed or refusal:
             raise verdicts.exhausted(self._failed, refusal, untried=False, pinned=False)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import xxhash
 
@@ -14,15 +14,13 @@ from gateway.catalog.schema import Queue
 from gateway.catalog.snapshot import Caller, Model, Snapshot
 from gateway.errors import GatewayError
 from gateway.proxy.dispatch import Booking
+from gateway.scheduling.contracts import Candidate, Request
 from gateway.scheduling.eligibility import usable_model
 from gateway.state.contract import Refused
 from gateway.state.tickets import Queued, Rejection, Ticket
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.outcome import Outcome
 from gateway.tenancy.access import Access
-
-if TYPE_CHECKING:
-    from gateway.proxy.placement import Placement
 
 _NAME_LANES = 16  # under a pattern the name is the caller's, who could otherwise make lanes without end
 _WAKE_SPACING = 0.0005  # seconds between waiters that one change of the catalog wakes
@@ -36,9 +34,25 @@ _WHY = {
 }
 
 
+class Seeker(Protocol):
+    """What may wait: a request's placement, or its prefill leg's."""
+
+    snapshot: Snapshot
+    request: Request
+    untried: list[Candidate]
+    pin: str
+    place: int
+
+    async def book(self, ticket: Ticket | None = None) -> Booking | Refused: ...
+
+    async def adopt(self, snapshot: Snapshot, caller: Caller, model: Model) -> None: ...
+
+    async def rank_again(self) -> None: ...
+
+
 @dataclass(slots=True, eq=False)
 class _Wait:
-    placement: "Placement"
+    placement: Seeker
     identify: Callable[[], Caller]
     woken: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -62,7 +76,7 @@ class Queues:
         asyncio.get_running_loop().call_later(seconds, wake_all)
 
     async def book(
-        self, placement: "Placement", outcome: Outcome, identify: Callable[[], Caller] | None = None
+        self, placement: Seeker, outcome: Outcome, identify: Callable[[], Caller] | None = None
     ) -> Booking | Refused:
         """Like `placement.book`, but waits while every candidate is full. `identify` finds the caller again."""
         name, headers = placement.request.model.name, placement.request.call.headers
@@ -121,7 +135,7 @@ class Queues:
             if not placement.untried:
                 return Refused(True, 0)
 
-    def _rejected(self, placement: "Placement", rejection: Rejection) -> GatewayError:
+    def _rejected(self, placement: Seeker, rejection: Rejection) -> GatewayError:
         self._metrics.queue_rejections(placement.request.model.name, rejection.reason).inc()
         code, who = ("queue_rejected", "Every endpoint of this model")
         if placement.pin and rejection.reason != "draining":
@@ -161,7 +175,7 @@ def _is_alike(new: Model, old: Model) -> bool:
     return shape(new) == shape(old)
 
 
-def _ticket(placement: "Placement", queue: Queue, wake: Callable[[], object]) -> Ticket:
+def _ticket(placement: Seeker, queue: Queue, wake: Callable[[], object]) -> Ticket:
     request = placement.request
     model = request.model
     candidates = sorted(f"{one.route.account.id}\n{one.route.model}" for one in placement.untried)

@@ -61,9 +61,6 @@ class EndpointFacts(Protocol):
     @property
     def ttft(self) -> float | None: ...
 
-    @property
-    def attributes(self) -> Mapping[str, Any]: ...
-
 
 @dataclass(frozen=True, slots=True)
 class Replica:

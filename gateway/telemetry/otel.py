@@ -101,8 +101,8 @@ class Trace:
     def _end_attempt(self, outcome: Outcome, number: int) -> None:
         if not (span := self._attempt):
             return
-        if number <= len(outcome.failures):
-            failure = outcome.failures[number - 1]
+        if number <= len(failures := outcome.failed_attempts()):
+            failure = failures[number - 1]
             _fail(span, failure.kind, failure.reason)
         elif number == outcome.attempts and outcome.status != 200:
             _fail(span, "cancelled" if outcome.status == ABANDONED else outcome.code)

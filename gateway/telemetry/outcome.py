@@ -17,6 +17,10 @@ class Failover(NamedTuple):
     reason: str
 
 
+class PrefillFailover(Failover):
+    """A prefill worker's, within an attempt that may yet succeed."""
+
+
 @dataclass(slots=True)
 class Outcome:
     id: str
@@ -29,6 +33,7 @@ class Outcome:
     endpoint: str = ""
     upstream_id: str = ""
     prefill_endpoint: str = ""  # if another worker read the prompt; the cached count is then that one's
+    prefill_predicted: int = 0  # the tokens that it was expected to have cached
     affinity: str = "none"
     queue_depth: int = 0  # when it joined, itself included; 0 if it never waited
     queue_wait: float = 0.0
@@ -43,3 +48,7 @@ class Outcome:
     cost: int = 0  # nano-dollars, as is `saved`
     saved: int = 0
     trace: "Trace | None" = None
+
+    def failed_attempts(self) -> list[Failover]:
+        """One for each of `sent`, for as far as they failed."""
+        return [one for one in self.failures if not isinstance(one, PrefillFailover)]

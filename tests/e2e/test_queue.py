@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.support import scripts
+from tests.support.disaggregated import FIELDS, Workers
 from tests.support.gateways import IN_PROCESS
 from tests.support.pools import Pool, follow_up, prose, provider, user
 from tests.support.processes import eventually
@@ -231,3 +232,18 @@ async def test_polling_covers_for_a_redis_user_that_may_not_publish(own_redis, l
     async with lone.busy(1):
         task = await join(lone, via=1)
     assert (await task).status == 200
+
+
+async def test_a_waiter_for_a_prefill_worker_takes_one_that_the_catalog_adds(gateways):
+    roles = [{"role": "prefill"} | ONE_SLOT, {"role": "decode"}, {"role": "prefill", "state": "disabled"}]
+    pool = Pool("m", provider(roles, "sglang", upstream={"allow": FIELDS}), handler="disaggregated", queue=PATIENT)
+    with pool.upstreams[0], pool.upstreams[1], pool.upstreams[2]:
+        pool.replicas = gateways.replicas(2, pool.catalog())
+        pool.upstream.script(gate := scripts.Gate(Workers(pool).sglang_prefill))
+        first = asyncio.create_task(pool.chat())
+        await eventually(lambda: gate.arrived)
+        waiter = await join(pool, via=1)
+        await pool.gateway.admin("POST", f"/admin/v1/endpoints/{pool.endpoints[2]}/enable")
+        assert (await waiter).headers["x-warmgate-prefill-endpoint"] == pool.endpoints[2]
+        gate.release()
+        assert (await first).status == 200

@@ -1,6 +1,7 @@
 """Prefill and decode on separate workers, all of them simulated."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
@@ -213,3 +214,50 @@ async def test_a_model_may_let_a_proxy_in_front_supply_the_handover(pool):
 async def test_a_plain_model_refuses_the_handover_and_names_the_way_to_allow_it(pool):
     answer = await pool.chat(kv_transfer_params={})
     assert answer.code == (400, "bad_request") and "allow_kv_transfer" in answer.json["error"]["message"]
+
+
+async def record_of(pool, answer):
+    async def written():
+        found = await pool.gateway.admin("GET", f"/admin/v1/requests/{answer.headers['x-request-id']}")
+        return found.status == 200 and found.json
+
+    return await eventually(written, "its record")
+
+
+@fleet("vllm", "ppd")
+async def test_the_record_keeps_the_prefill_workers_failure_prediction_and_miss_apart_from_decodes(pool):
+    messages = long()
+    await record_of(pool, await pool.chat(messages))
+    pool.upstream.script(fail(503))
+    record = await record_of(pool, await pool.chat(follow_up(messages, prose(4000))))
+    assert [attempt["failure"] for attempt in record["attempts"]] == [None]
+    assert record["prefill"]["endpoint"] == pool.endpoints[1]
+    assert [(one["endpoint"], one["kind"]) for one in record["prefill"]["failures"]] == [(pool.endpoints[0], "server")]
+    assert record["candidates"][0]["predicted_tokens"] > 900
+    cache = record["cache"]
+    assert (cache["predicted_tokens"], cache["cached_tokens"], cache["miss_reason"]) == (0, 0, "moved_by_failure")
+
+
+@pytest.mark.pool(
+    provider([_ROLES["p"] | {"max_concurrency": 1}, _ROLES["d"]], "sglang", upstream={"allow": FIELDS}),
+    handler="disaggregated",
+    queue={"timeout": 50},
+)
+async def test_sglang_queues_for_a_prefill_worker_by_urgency(pool, workers):
+    async def waiting(count):
+        return (await pool.gateway.admin("GET", "/admin/v1/load")).json["queues"][pool.model]["size"] == count
+
+    pool.upstream.script(gate := Gate(workers.sglang_prefill))
+    tasks = [asyncio.create_task(pool.chat([user("first")]))]
+    await eventually(lambda: gate.arrived)
+    for count, (name, urgency) in enumerate([("patient", "-1"), ("urgent", "0"), ("leaves", "0")], 1):
+        tasks.append(asyncio.create_task(pool.chat([user(name)], headers={"x-warmgate-urgency": urgency})))
+        await eventually(partial(waiting, count))
+    tasks.pop().cancel()
+    await eventually(partial(waiting, 2))
+    gate.release()
+    answers = await asyncio.gather(*tasks)
+    assert [answer.text for answer in answers] == [ANSWER] * 3
+    assert [seen.body["messages"][0]["content"] for seen in pool.upstream.requests] == ["first", "urgent", "patient"]
+    waits = [(await record_of(pool, answer))["timings"]["queue_ms"] for answer in answers]
+    assert 0 == waits[0] < waits[1]
