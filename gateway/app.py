@@ -69,6 +69,8 @@ from gateway.telemetry.report import Reporter
 from gateway.telemetry.traces import open_tracer
 
 IN_PROCESS_URL = "memory://"
+# The router finds these in one look-up, and the rest only by trying each shorter path.
+_BUSY_PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses", "/v1/messages")
 _ANY_PATH = "/{path:(?s:.*)}"
 
 log = logging.getLogger(__name__)
@@ -160,6 +162,7 @@ async def build(
             cors, access.origins = Cors(settings.cors_origin), frozenset(settings.cors_origin) - {"*"}
             app.on_response_prepare.append(cors.mark)
             app.router.add_options(_ANY_PATH, cors.preflight)
+        app.add_routes(web.post(path, inference.handle) for path in _BUSY_PATHS)
         app.router.add_route("*", _ANY_PATH, inference.handle)
         yield Gateway(app, metrics_app, health, inference, reporter, catalog, queues, access, connections, follower)
 

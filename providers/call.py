@@ -44,17 +44,15 @@ class Call:
     method: str = "POST"
     query: str = ""
     verbatim: bool = False  # it names no model, and goes to its tenant's own account as it is
+    generates: bool = field(init=False)  # a model reads it, as opposed to counting it or looking something up
     # Worked out at most once, however many targets are weighed or tried. The keys hold a target's `drop`.
     _survey: Survey | None = field(default=None, init=False, repr=False, compare=False)
     _decoded: dict[tuple[str, ...], Request | Invalid] = field(default_factory=dict, init=False, repr=False)
     _obstacles: dict[tuple[str, tuple[str, ...]], str | None] = field(default_factory=dict, init=False, repr=False)
 
-    @property
-    def generates(self) -> bool:
-        """Whether a model reads it, as opposed to counting it or looking something up."""
-        return not (
-            self.verbatim or self.route in COUNT_ROUTES or (self.format == "responses" and is_state_route(self.route))
-        )
+    def __post_init__(self) -> None:
+        looks_up = self.route in COUNT_ROUTES or (self.format == "responses" and is_state_route(self.route))
+        self.generates = not (self.verbatim or looks_up)
 
     def release(self) -> None:
         """Let go of the body, once no other target can be tried: a stream may last an hour."""

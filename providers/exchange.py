@@ -150,7 +150,7 @@ class Exchange:
         if params and params.drop:
             self.dropped += fields.prune(call.body, params.drop)[1]
         nested = params is not None and any(name not in call.body for name in self.dropped)
-        adapts = call.format in CLIENTS and (bool(steering.foreign) or _MARK in call.raw)
+        adapts = call.format in CLIENTS and (bool(steering.foreign) or (call.survey().has_ids and _MARK in call.raw))
         system = call.body.get("system")
         if nested or adapts:
             exact = decoding.parse(call.raw)

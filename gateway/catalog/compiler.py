@@ -104,7 +104,9 @@ def _assemble(spec: schema.Model, routes: tuple[Route, ...]) -> Model:
     # A pattern's formats may depend on the name asked for. A name that no type knows gets the fewest.
     plain = (name for name in _CLIENT_FORMATS if all(route.wire(name, "") == (name, 0) for route in routes))
     least_weight = min(route.endpoint.spec.weight for route in routes)
-    return Model(spec.name, pattern, spec, routes, least_weight, frozenset(() if restricted else plain))
+    given = [route.price for route in routes if route.price]
+    prices = tuple(dict.fromkeys(given)) if len(given) == len(routes) else ()
+    return Model(spec.name, pattern, spec, routes, least_weight, prices, frozenset(() if restricted else plain))
 
 
 def direct_model(accounts: Iterable[tuple[Endpoint, Account]]) -> Model:

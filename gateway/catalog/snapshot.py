@@ -85,6 +85,7 @@ class Model:
     spec: schema.Model
     routes: tuple[Route, ...]  # in the file's order
     least_weight: float
+    prices: tuple[Price, ...]  # each that its routes have; none if some route has no price of its own
     plain_formats: frozenset[str]  # client formats that every route takes as they are, whatever the request holds
 
 

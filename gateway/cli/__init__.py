@@ -1,5 +1,6 @@
 """The `warmgate` command. Each subcommand imports what it needs as it runs, so that the others start quickly."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -36,6 +37,8 @@ def _options(
 
 
 def main() -> None:
+    # At the default of 700, collections mostly walk modules being imported, or requests that are still running.
+    gc.set_threshold(20_000, 10, 10)
     try:
         app(prog_name="warmgate")
     except StartupError as error:

@@ -2,12 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from time import perf_counter
 from urllib.parse import quote
 
 from aiohttp import web
 
+from gateway.catalog.prices import Price
 from gateway.errors import GatewayError
 from gateway.proxy import bulk, disaggregation, hooks, ownership, verdicts
 from gateway.proxy.attempt import Attempt, Ending
@@ -88,8 +89,10 @@ class Job:
             meters = limits.meters_on(request.caller, periods.today())
             cost = 0
             if request.caller.budgeted and request.call.generates:
-                prices = {placement.snapshot.price(route, request.asked) for route in placement.routes}
-                cost = limits.worst_cost(filter(None, prices), request.tokens, placement.output_allowance)
+                prices: Iterable[Price] = request.model.prices
+                if not prices or len(placement.routes) < len(request.model.routes):
+                    prices = filter(None, {placement.snapshot.price(r, request.asked) for r in placement.routes})
+                cost = limits.worst_cost(prices, request.tokens, placement.output_allowance)
             self._hold = Hold(request.id, meters, request.tokens + request.output_tokens, cost)
             limits.check_fits(self._hold)
         admission = await placement.admit(self._hold)

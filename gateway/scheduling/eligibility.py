@@ -41,7 +41,7 @@ def eligible(request: Request, snapshot: Snapshot) -> Sequence[Route]:
         # Vectors of different models cannot be compared, and a failover would mix them without a sign.
         first = min(routes, key=lambda route: (route.target.fallback_only, route.priority))
         routes = [route for route in routes if (route.model or request.asked) == (first.model or request.asked)]
-    needs_price = request.caller.budgeted and request.call.generates
+    needs_price = request.caller.budgeted and request.call.generates and not request.model.prices
     if needs_price and not (routes := [route for route in routes if snapshot.price(route, request.asked)]):
         message = f"The model '{request.asked}' has no price in this gateway, so cannot be used under a budget."
         raise GatewayError("model_not_allowed", message, param="model")

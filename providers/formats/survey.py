@@ -54,6 +54,7 @@ class Survey:
     preferred: set[str] = field(default_factory=set)
     refs: list[StateRef] = field(default_factory=list)
     other_models: list[str] = field(default_factory=list)  # the tools that name a model of their own
+    has_ids: bool = True  # false if there is only text, with nowhere for an id or a signature
     media: int = 0
     media_bytes: int = 0
 
@@ -164,12 +165,12 @@ class _Walk:
         self.found.media_bytes += sum(len(value) for value in values if type(value) is str)
 
     def chat(self, body: Json) -> None:
-        messages = _items(body, "messages")
+        messages, self.found.has_ids = _items(body, "messages"), False
         for index, message in enumerate(messages):
             role, content = message.get("role"), message.get("content")
             if type(content) is str and (role == "user" or (len(message) == 2 and role in ("assistant", "system"))):
                 continue
-            at = f"messages[{index}]"
+            at, self.found.has_ids = f"messages[{index}]", True
             need(message, "role", str, at)
             self._content(content, f"{at}.content")
             if role == "tool":
