@@ -63,8 +63,9 @@ class Framer:
 def events(block: bytes) -> list[Event]:
     """Decode a block from `Framer`. A comment comes out as an event with no data."""
     found = []
-    for frame in block.removeprefix(_BOM).split(b"\n\n"):
-        if not (frame := frame.lstrip(b"\n")):
+    for frame in block.split(b"\n\n"):
+        # Any frame may be the first of its block, depending on how the stream was cut.
+        if not (frame := frame.lstrip(b"\n").removeprefix(_BOM).lstrip(b"\n")):
             continue
         name, data = b"", []
         for line in frame.split(b"\n"):

@@ -37,6 +37,7 @@ def cut(data, places):
         (b": comment\n\n: data: no\ndata: a\n\n", [(b"", b""), (b"", b"a")]),
         (b"\n\n\ndata: a\n\n\n\n\ndata: b\n\n", [(b"", b"a"), (b"", b"b")]),
         (b"\xef\xbb\xbfdata: a\n\n", [(b"", b"a")]),
+        (b"data: a\n\n\xef\xbb\xbfdata: b\n\n", [(b"", b"a"), (b"", b"b")]),
         (b"data: a\n\ndata: unended", [(b"", b"a"), (b"", b"unended")]),
         ("data: café 🌧\u2028\x85\n\n".encode(), [(b"", "café 🌧\u2028\x85".encode())]),
     ],
