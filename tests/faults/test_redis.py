@@ -26,7 +26,7 @@ AWAY = 12 if LONG else 2  # rounds of traffic; the long form outlasts the leases
 
 @pytest.fixture
 def survive(start):
-    async def survive(url, fault, *, exact):
+    async def survive(url, fault, *, exact_spend):
         replicas = start(url, concurrency=2 * PER_TENANT)
         await until_metric(replicas, "processes", 2)
         async with Traffic(replicas) as traffic:
@@ -38,7 +38,8 @@ def survive(start):
         traffic.report(counted=sums["requests"], **{"spend, in requests": sums["spent"] / cost_of(1)})
         traffic.assert_unharmed()
         assert sums["cost"] == cost_of(sums["requests"]) and sums["spent"] <= cost_of(served)
-        assert (sums["requests"], sums["spent"]) == (served, cost_of(served)) if exact else sums["requests"] <= served
+        assert sums["requests"] == served
+        assert sums["spent"] == cost_of(served) or not exact_spend  # a floor may stand in for the spend that was lost
         return replicas
 
     return survive
@@ -52,7 +53,7 @@ async def test_frozen(survive, own_redis):
         assert (await replicas[0].metrics()).sum("warmgate_usage_waiting") > 0
         own_redis.thaw()
 
-    await survive(own_redis.url, fault, exact=True)
+    await survive(own_redis.url, fault, exact_spend=True)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "restarted"])
@@ -64,7 +65,7 @@ async def test_ended_with_an_append_only_file(survive, stack, tmp_path, ending):
         await traffic.rounds(AWAY)
         await asyncio.to_thread(server.restart)
 
-    await survive(server.url, fault, exact=True)
+    await survive(server.url, fault, exact_spend=True)
 
 
 async def test_full(survive, own_redis):
@@ -74,10 +75,10 @@ async def test_full(survive, own_redis):
         assert (await replicas[0].metrics()).sum("warmgate_redis_refusals") > 0
         own_redis.call("CONFIG", "SET", "maxmemory", 0)
 
-    await survive(own_redis.url, fault, exact=True)
+    await survive(own_redis.url, fault, exact_spend=True)
 
 
-@pytest.mark.parametrize("how", ["kill", "freeze", "planned"] if LONG else ["kill"])
+@pytest.mark.parametrize("how", ["kill", "freeze", "planned"] if LONG else ["kill", "planned"])
 async def test_sentinel_failover(survive, stack, tmp_path, how):
     group = stack.enter_context(Sentinels(tmp_path))
     primary, replica = group.servers
@@ -85,8 +86,9 @@ async def test_sentinel_failover(survive, stack, tmp_path, how):
     async def fault(traffic, replicas):
         await asyncio.to_thread(group.fail_over if how == "planned" else getattr(primary, how))
         await eventually(lambda: role(replica) == "master", "the promotion", 60)
+        await eventually(lambda: all("is back" in one.stdout() for one in replicas), "the move to it", 60)
 
-    await survive(group.url, fault, exact=False)
+    await survive(group.url, fault, exact_spend=False)
 
 
 @pytest.mark.parametrize("how", ["kill", "freeze"] if LONG else ["kill"])
@@ -99,7 +101,7 @@ async def test_a_cluster_shards_failover(survive, stack, tmp_path, how):
         getattr(primary, how)()
         await eventually(lambda: role(replica) == "master", "the promotion", 60)
 
-    await survive(cluster.url, fault, exact=False)
+    await survive(cluster.url, fault, exact_spend=False)
 
 
 async def test_emptied(start, own_redis):

@@ -12,7 +12,8 @@ from gateway.catalog.snapshot import TENANT_METER
 from gateway.errors import StartupError
 from gateway.state import periods
 from gateway.state.contract import OTHER, Booked, Options, Probe, Recording, Refused
-from gateway.state.redis import RedisState, address, outbox, tenants
+from gateway.state.redis import RedisState, address, outbox, receipts, tenants
+from gateway.state.redis.catalog import CatalogStore, Version
 from gateway.state.redis.link import Link
 from tests.support.cables import Cable
 from tests.support.processes import eventually, free_port
@@ -234,6 +235,66 @@ async def test_a_lost_batch_that_is_in_another_processes_floor_is_not_spent_twic
     cable.delay = 0
     cable.cut()
     assert await written(unanswered) == (1, 5)
+
+
+def snapshot(server):
+    """A function that takes the server back to this moment, and breaks its connections as a failover does."""
+    with server.client() as redis:
+        kept = {key: redis.dump(key) for key in redis.keys("*:d1:*")}
+
+    def roll_back():
+        with server.client() as redis:
+            redis.flushall()
+            for key, value in kept.items():
+                redis.restore(key, 0, value)
+            redis.client_kill_filter(_type="normal")
+
+    return roll_back
+
+
+@pytest.mark.parametrize("meters", [(BUDGET,), (meter(rpm=1000),)], ids=["with a floor", "without"])
+async def test_confirmed_batches_that_a_failover_lost_are_written_again_once(connect, own_redis, meters):
+    busy, idle = await connect(), await connect()
+    await serve(busy, "kept", 1, meters)
+    roll_back = snapshot(own_redis)
+    for number in range(6):
+        await serve((busy, idle)[number % 2], number, 10, meters)
+    for requests in (8, 9):
+        roll_back()
+        await serve(busy, f"later-{requests}", 0, meters)  # it must not overtake them
+        await eventually(idle.link.settling, "the reconnection")
+
+        async def all_are_back(requests=requests):
+            assert await written(busy) == (requests, 61)
+            return True
+
+        await eventually(all_are_back)
+    assert await written(idle) == (9, 61)
+
+
+@pytest.mark.parametrize(
+    ("cap", "value", "left"), [("MAX_ROWS", 2, 2), ("_SPAN_SECONDS", 0, 1), ("_LIFE_SECONDS", 0, 0)]
+)
+async def test_only_the_latest_confirmed_batches_are_kept(connect, own_redis, monkeypatch, cap, value, left):
+    monkeypatch.setattr(receipts, cap, value)
+    state, roll_back = await connect(), snapshot(own_redis)
+    for number in range(5):
+        await serve(state, number, meters=(meter(rpm=1000),))
+    roll_back()
+    await eventually(state.link.settling, "the reconnection")
+    assert await written(state) == (left, left)
+
+
+@pytest.mark.parametrize("sign", ["spend", "catalog"])
+async def test_a_conversation_stays_put_when_redis_is_seen_to_be_emptied(connect, own_redis, sign):
+    state = await connect()
+    await serve(state, 1)
+    await state.tenants.record("t", Recording(1, 600, 0, 100, (10, 11)))
+    own_redis.call("FLUSHALL")
+    if sign == "catalog":
+        assert (await CatalogStore(state.link, "test:").poll(Version(1, 1, "stamp"), False)).verdict == "lost"
+    admission = await state.tenants.admit("t", hold(2, BUDGET) if sign == "spend" else None, Probe(0, (12, 11, 10), 8))
+    assert [found.cache for found in admission.match.found] == [1]
 
 
 async def test_usage_kept_at_exit_counts_once_however_often_it_is_replayed(connect, cable, own_redis, tmp_path, caplog):

@@ -49,6 +49,8 @@ class CatalogStore:
     async def poll(self, known: Version, had_tenants: bool) -> Poll:
         reply = await answer(self._link.run(_POLL, self._all, *known, int(had_tenants)))
         verdict, epoch, revision, stamp, closed, lost_epoch, lost_revision, changes = reply
+        if verdict == b"lost":
+            self._link.note_loss()
         return Poll(
             verdict.decode(),
             Version(epoch, revision, stamp.decode()),

@@ -35,7 +35,7 @@ class Link:
         self.patience = Patience(timeout)
         self._address = address
         self._started = False
-        self._back_at = self._any_refused_at = -math.inf
+        self._back_at = self._any_fault_at = -math.inf
         self._refused_at: dict[int, float] = {}  # by slot
         hooks = Hooks(self._refused, self._changed, timed)
         self._topology = _TOPOLOGIES[address.kind](address, timeout, hooks)
@@ -67,8 +67,12 @@ class Link:
         return self.since_fault(slot) < _SETTLING_SECONDS
 
     def since_fault(self, slot: int | None = None) -> float:
-        refused_at = self._any_refused_at if slot is None else self._refused_at.get(slot, -math.inf)
-        return time.monotonic() - max(self._back_at, refused_at)
+        fault_at = self._any_fault_at if slot is None else self._refused_at.get(slot, -math.inf)
+        return time.monotonic() - max(self._back_at, fault_at)
+
+    def note_loss(self) -> None:
+        """Redis has lost data, which is a fault even if the connection never broke."""
+        self._any_fault_at = time.monotonic()
 
     def run(
         self, script: Script, keys: Keys, *arguments: Argument, on_failure: Callable[[], object] | None = None
@@ -137,7 +141,7 @@ class Link:
             task.add_done_callback(self._redirects.discard)
         else:
             command.fail()
-            self._refused_at[command.slot] = self._any_refused_at = time.monotonic()
+            self._refused_at[command.slot] = self._any_fault_at = time.monotonic()
             if isinstance(self._topology, Cluster):
                 self._topology.stale = True
             if isinstance(refusal, NoScriptError) and command.resends == 1:

@@ -20,6 +20,7 @@ from gateway.state.redis.batches import Batch
 from gateway.state.redis.floors import Floors, Stated
 from gateway.state.redis.link import Link
 from gateway.state.redis.pipe import FAILED
+from gateway.state.redis.receipts import Receipts
 
 MAX_ROWS = 100_000  # waiting, over all tenants; beyond it a new row keeps only its tenant, key and day
 MAX_RELEASES = 10_000  # waiting, for one tenant; any more are left to their leases
@@ -36,6 +37,8 @@ class _Box:
     batch: Batch | None = None  # in flight, or failed
     sending: bool = False
     failing: bool = False
+    doubted: bool = False  # Redis may have lost batches that it confirmed, which must go first
+    resending: asyncio.Task[bool] | None = None
 
 
 class Outbox:
@@ -51,6 +54,8 @@ class Outbox:
         self._boxes: dict[str, _Box] = {}
         self._numbers = itertools.count(1)
         self._timer: asyncio.TimerHandle | None = None
+        self._receipts = Receipts(link, options)
+        link.on_reconnect.append(self._doubt_receipts)
 
     @property
     def waiting(self) -> int:
@@ -117,6 +122,11 @@ class Outbox:
     def _send(self, tenant: str, box: _Box) -> None:
         if box.sending:
             return
+        if box.doubted:
+            box.sending, box.doubted = True, False
+            box.resending = self._loop.create_task(self._receipts.resend(tenant))
+            box.resending.add_done_callback(partial(self._resent, tenant, box))
+            return
         written = None
         if not box.batch:
             if not (box.rows or box.releases):
@@ -138,17 +148,35 @@ class Outbox:
         box.sending, box.failing = False, sent.result() is FAILED
         _finish(written)
         if box.failing:
-            _finish(box.written)
-            box.written = None
-            self._flush_in(_RETRY_SECONDS)
+            self._retry_later(box)
             return
         box.batch = None
+        if batch.rows:
+            self._receipts.keep(batch)
         if floors:
             self._learn(batch.tenant, batch.day, floors, sent.result())
         if box.written or box.releases or not box.rows:
             self._send(batch.tenant, box)
         else:
             self._flush_in(LAZY_SECONDS)
+
+    def _retry_later(self, box: _Box) -> None:
+        _finish(box.written)
+        box.written = None
+        self._flush_in(_RETRY_SECONDS)
+
+    def _doubt_receipts(self) -> None:
+        for tenant in self._receipts.tenants:
+            self._boxes.setdefault(tenant, _Box()).doubted = True
+        self.flush_all()
+
+    def _resent(self, tenant: str, box: _Box, resending: asyncio.Task[bool]) -> None:
+        box.sending, box.failing = False, resending.cancelled() or not resending.result()
+        if box.failing:
+            box.doubted = True
+            self._retry_later(box)
+        else:
+            self._send(tenant, box)
 
     def _next_batch(self, tenant: str, box: _Box) -> Batch:
         day = next(iter(box.rows)).day if box.rows else periods.today()

@@ -130,6 +130,7 @@ class RedisTenants:
                 self._learn_spend(tenant, day, meter.name, budget.period, int(next(spends)))
         if raised:
             self.floors.report(tenant, raised)
+            self._link.note_loss()
 
     def _learn_spends(self, tenant: str, day: str, floors: Stated, reply: Any) -> None:
         spends, raised = reply
@@ -137,6 +138,7 @@ class RedisTenants:
             self._learn_spend(tenant, day, meter, periods.PERIODS[period], int(spent))
         if raised:
             self.floors.report(tenant, raised)
+            self._link.note_loss()
 
     async def state_floors(self, everyones: bool) -> None:
         """For tenants that are idle here, whose next request may go to a replica that knows less."""
