@@ -5,6 +5,7 @@ from typing import Any
 import orjson
 from xxhash import xxh3_64_intdigest as _hash
 
+from gateway.affinity import sketch
 from gateway.catalog.values import parse_duration
 from providers.usage import BYTES_PER_TOKEN
 
@@ -30,8 +31,8 @@ class Chain:
     """
 
     __slots__ = (
-        "_digest", "_seed", "cache_ttl", "ends", "hashes", "head", "head_hash", "messages", "opening", "preamble",
-        "size", "sizes", "tools",
+        "_digest", "_in_system", "_seed", "cache_ttl", "ends", "hashes", "head", "head_hash", "messages", "opening",
+        "preamble", "samples", "size", "sizes", "tools",
     )  # fmt: skip
 
     def __init__(self, seed: int) -> None:
@@ -46,21 +47,27 @@ class Chain:
         self.messages: list[int] = []  # at the end of each later message, the hash of those messages alone
         self.preamble = 0  # how many of the ends belong to fields other than the request's array of messages
         self.cache_ttl = 0.0  # the longest lifetime that a cache marker asks for
+        self.samples: sketch.Sketch = ()  # of the tools and the system prompt
+        self._in_system = False
 
     def add_tools(self, tools: Any) -> None:
         if type(tools) is list and tools:
-            self._text(orjson.dumps([self._unmarked(tool) for tool in tools]))
+            self._text(orjson.dumps(tools := [self._unmarked(tool) for tool in tools]))
             self._end(b"tools", head=True)
             self.tools = self.head_hash
+            if self.size >= sketch.MIN_BYTES:
+                self.samples = sketch.of_tools(tools, self.tools, self._seed)
 
     def add_message(self, message: Any) -> None:
         if type(message) is not dict:
             message = {"content": message}
         role, content = message.get("role"), message.get("content")
+        self._in_system = not self.opening and role in _SYSTEM_ROLES
         if type(content) is str:
             self._text(_without_billing_line(content).encode())
         else:
             self._content(content)
+        self._in_system = False
         if len(message) > 2 or role is None or content is None:
             self.note_marker(message.get("cache_control"))
             if type(output := message.get("output")) is list:  # a tool's result, which may hold images
@@ -124,6 +131,8 @@ class Chain:
             self.sizes.append(size + start + BLOCK_BYTES)
         self._digest = _hash(data[whole:], digest) if whole < len(data) else digest
         self.size = size + len(data)
+        if self._in_system and len(data) >= sketch.MIN_BYTES and len(self.samples) < sketch.MAX_SAMPLES:
+            self.samples = (*self.samples, *sketch.of_text(data, self._digest, self._seed))[: sketch.MAX_SAMPLES]
 
     def _end(self, role: bytes, *, head: bool) -> None:
         self._digest = _hash(role, self._digest)

@@ -26,7 +26,7 @@ class Sums:
     """Money is in nano-dollars."""
 
     requests: int = 0
-    later_turns: int = 0  # requests whose previous turn was known
+    later_turns: int = 0  # requests known to follow another: a previous turn, or one with a like opening
     input_tokens: int = 0
     cached_tokens: int = 0
     lost_tokens: int = 0

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from gateway.affinity.keys import Keys
 from gateway.affinity.warmth import Warm
+from gateway.doctor.heads import Head, compare, head_tokens
 from gateway.doctor.turns import Part, Turn, follows, relate
 
 Reason = Literal[
@@ -28,6 +29,7 @@ REASONS: tuple[Reason, ...] = get_args(Reason)
 # Caches keep whole blocks, of up to 128 tokens, and a chat template's last few tokens differ on the next turn.
 SLACK_TOKENS = 160
 _COUNTED_SLACK, _ESTIMATED_SLACK = 0.02, 0.25  # as shares, of a length that the upstream counted or that we guessed
+_SAMPLED_SLACK = 0.1
 
 # The shortest prompt that a provider type caches. For any other it is about one block.
 _MINIMUM = {"openai": 1024, "azure": 1024, "anthropic": 512, "bedrock": 512, "openrouter": 1024, "gemini": 2048}
@@ -63,7 +65,17 @@ class Diagnosis(Struct, array_like=True, gc=False):
     previous: tuple[str, str, float] | None = None  # the previous turn's request and endpoint, and the seconds since
 
 
-def diagnose(visit: Visit, earlier: Turn | None) -> Diagnosis:
+def missed_its_head(visit: Visit) -> bool:
+    """Whether the cache lacked its tools or system prompt. Only then is a like request worth looking for."""
+    chain, turn = visit.keys.chain, visit.turn
+    if visit.cached is None or visit.partial or not chain.samples:
+        return False
+    tokens = round(head_tokens(chain) * turn.tokens / max(1, turn.estimate))
+    return _falls_short(visit.cached, tokens, tokens * _SAMPLED_SLACK)
+
+
+def diagnose(visit: Visit, earlier: Turn | None, like: Head | None = None) -> Diagnosis:
+    """`earlier` is its conversation's last request; `like` is from any with much the same tools and system prompt."""
     turn, cached = visit.turn, visit.cached
     if earlier and cached and earlier.tokens - cached <= SLACK_TOKENS < cached and follows(visit.keys, earlier):
         idle = turn.at - earlier.at  # the usual case, settled quickly
@@ -109,6 +121,13 @@ def diagnose(visit: Visit, earlier: Turn | None) -> Diagnosis:
         return Diagnosis(None, reusable, previous=previous)
 
     # A new conversation, or a new question: it may still share an opening with other requests.
+    is_known = visit.indexed_tokens >= head_tokens(visit.keys.chain)  # this very head was sent before
+    if like and not is_known and turn.at - like.at <= turn.ttl and (likeness := compare(visit.keys.chain, like)):
+        shared = min(turn.tokens, round(likeness.shared_tokens * scale))
+        # A change spoils only what follows it, except in a cache that is read up to a marker or not at all.
+        spared = 0 if visit.provider_type in REPORTS_WRITES else round(likeness.leading_tokens * scale)
+        if shared >= minimum and _falls_short(max(cached, spared), shared, shared * _SAMPLED_SLACK):
+            return Diagnosis("prefix_changed", shared, shared - cached, likeness.part, previous=previous)
     indexed = 0 if visit.partial else min(turn.tokens, round(visit.indexed_tokens * scale))
     if indexed >= minimum and _falls_short(cached, indexed, indexed * _ESTIMATED_SLACK):
         return Diagnosis(_why_not_in(visit.indexed_cache, visit, False), indexed, indexed - cached, previous=previous)
@@ -147,7 +166,8 @@ def explain(found: Diagnosis) -> str:
         case "prefix_changed":
             where = {"tools": "The tools", "system": "The system prompt"}.get(found.part or "")
             where = where or f"Message {found.message}{'' if found.exact else ', or a later one,'}"
-            return f"{where} changed since the previous turn, so nothing after that point could be reused."
+            since = "the previous turn" if found.previous else "a recent request that had much the same"
+            return f"{where} changed since {since}, so nothing after that point could be reused."
         case "expired":
             return f"The previous turn was {idle:,.0f} s earlier, which is longer than the cache keeps a prompt."
         case "evicted":

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from time import monotonic
 
 from msgspec import msgpack
 
-from gateway.doctor.diagnosis import diagnose
+from gateway.doctor.diagnosis import diagnose, missed_its_head
+from gateway.doctor.heads import Head, head_names, head_of
 from gateway.doctor.turns import Turn, names
 from gateway.history.capture import Captured, capture
 from gateway.history.records import entry
@@ -26,6 +28,17 @@ _TALLY_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 _encode, _decode = msgpack.Encoder().encode, msgpack.Decoder(Turn).decode
+_decode_head = msgpack.Decoder(Head).decode
+
+# Where a request's names start among those asked of the store, and what its own batch has under each.
+_Lookup = tuple[int, list[bytes | None]]
+
+
+def _first(lookup: _Lookup, stored: Sequence[bytes | None]) -> bytes | None:
+    for place, in_batch in enumerate(lookup[1], lookup[0]):
+        if found := in_batch or stored[place]:  # the batch is newer than the store
+            return found
+    return None
 
 
 class Recorder:
@@ -95,24 +108,28 @@ class Recorder:
         wanted: list[int] = []
         latest: dict[int, bytes] = {}
         cases = []
+
+        def swap(to_read: list[int], to_write: list[int], fingerprint: Turn | Head) -> _Lookup:
+            lookup = len(wanted), [latest.get(name) for name in to_read]
+            wanted.extend(to_read)
+            latest.update(dict.fromkeys(to_write, _encode(fingerprint)))
+            return lookup
+
         for record, visit, usage, price in batch:
             if visit and usage:
                 to_read, to_write = ([], []) if visit.partial else names(visit.keys)
-                # A turn in this same batch is newer than whatever the store has.
-                cases.append((record, visit, usage, price, len(wanted), [latest.get(name) for name in to_read]))
-                wanted += to_read
-                packed = _encode(visit.turn)
-                for name in to_write:
-                    latest[name] = packed
+                turn, head = swap(to_read, to_write, visit.turn), None
+                if missed_its_head(visit):
+                    places = head_names(visit.keys.chain)
+                    head = swap(places, places, head_of(visit.keys.chain, visit.turn.at))
+                cases.append((record, visit, usage, price, turn, head))
         stored = await self._history.swap_turns(wanted, latest) if wanted else ()
         if stored is None:
             return  # without the earlier turns, every conversation would look new
-        for record, visit, usage, price, first, in_batch in cases:
-            earlier = None
-            for place, local in enumerate(in_batch, first):
-                if earlier := local or stored[place]:
-                    break
-            found = record.diagnosis = diagnose(visit, _decode(earlier) if earlier else None)
+        for record, visit, usage, price, turn, head in cases:
+            earlier, like = _first(turn, stored), _first(head, stored) if head else None
+            found = diagnose(visit, _decode(earlier) if earlier else None, _decode_head(like) if like else None)
+            record.diagnosis = found
             if found.lost and price:
                 cached = (usage.cached_tokens or 0) + found.lost
                 written = max(0, usage.cache_write_tokens - found.lost)

@@ -30,7 +30,7 @@ class Tally:
         detail = record.routing.mode if found.reason == "moved_for_load" else found.part or ""
         sums = self._sums[ended // _DAY, record.tenant, record.model, found.reason or HIT, detail]
         sums.requests += 1
-        sums.later_turns += found.previous is not None
+        sums.later_turns += found.previous is not None or found.reusable > 0
         sums.input_tokens += record.tokens[0]
         sums.cached_tokens += record.tokens[1] or 0
         sums.lost_tokens += found.lost

@@ -4,6 +4,7 @@ from gateway.affinity.keys import derive
 from gateway.affinity.warmth import Warm
 from gateway.doctor.advice import HIT, Group, Sums, report
 from gateway.doctor.diagnosis import REASONS, Diagnosis, Visit, diagnose, explain
+from gateway.doctor.heads import head_names, head_of
 from gateway.doctor.turns import FIRST_MESSAGES, LAST_MESSAGES, Turn, kept_messages, names
 from tests.support.requests import assistant, call_of, system, user
 
@@ -32,8 +33,10 @@ class Clinic:
         to_read, to_write = names(keys)
         earlier = next((self.turns[name] for name in to_read if name in self.turns), None)
         self.turns |= dict.fromkeys(to_write, turn)
+        like = next((self.turns[name] for name in head_names(chain) if name in self.turns), None)
+        self.turns |= dict.fromkeys(head_names(chain), head_of(chain, self.now))
         self.last_tokens = tokens
-        return diagnose(Visit(keys, turn, cached, self.provider_type, **facts or {}), earlier)
+        return diagnose(Visit(keys, turn, cached, self.provider_type, **facts or {}), earlier, like)
 
 
 @pytest.mark.parametrize("density", [0.5, 1, 2.5])
@@ -99,6 +102,23 @@ def test_a_change_is_not_blamed_for_what_had_expired_anyway():
     clinic = Clinic()
     clinic.see([system("At nine."), *talk(1)])
     assert clinic.see([system("At ten."), *talk(3)], after=3600).reason == "expired"
+
+
+@pytest.mark.parametrize(
+    ("template", "provider_type", "options", "reason"),
+    [
+        ("Now {stamp}. {rules} The user is {stamp}.", "openai", {}, "prefix_changed"),
+        ("Now {stamp}. {rules}", "openai", {"after": 3600}, "first_seen"),
+        ("Now {stamp}. {rules}", "openai", {"facts": {"indexed_tokens": 9999, "indexed_cache": 1}}, "evicted"),
+        ("{rules} Now {stamp}.", "openai", {}, "first_seen"),
+        ("{rules} Now {stamp}.", "anthropic", {}, "prefix_changed"),
+    ],
+)
+def test_a_like_system_prompt_is_blamed_only_for_what_its_change_lost(template, provider_type, options, reason):
+    clinic, rules = Clinic(provider_type), " ".join(f"Rule {n} is to say {n**3} when asked for it." for n in range(600))
+    clinic.see([system(template.format(stamp="May", rules=rules)), user("One?")])
+    messages = [system(template.format(stamp="September", rules=rules)), user("Two?")]
+    assert clinic.see(messages, **options).reason == reason
 
 
 def test_a_request_beside_its_twin_could_not_have_hit():

@@ -22,13 +22,11 @@ PRICE = {"input": 1000, "cached_input": 100, "output": 0}
 
 
 async def record_of(pool, reply, via=1):
-    async def read():
-        found = await pool.replicas[via % len(pool.replicas)].admin(
-            "GET", f"/admin/v1/requests/{reply.headers['x-request-id']}"
-        )
-        return found.status == 200 and found.json
-
-    return await eventually(read, "the record")
+    """Asked for once, straight after the reply."""
+    path = f"/admin/v1/requests/{reply.headers['x-request-id']}"
+    found = await pool.replicas[via % len(pool.replicas)].admin("GET", path)
+    assert found.status == 200, found
+    return found.json
 
 
 async def turn(pool, messages, via=0, **options):
@@ -84,6 +82,38 @@ async def test_a_changed_prefix_is_found_and_placed(pool, part, session):
     cache = (await turn(pool, follow_up(follow_up(messages), prose()), via=1, tools=tools, **session))["cache"]
     assert cache["miss_reason"] == "prefix_changed"
     assert cache["changed"] == {"part": part, "message": 3 if part == "message" else None}
+
+
+@pytest.mark.parametrize("session", [None, "one", "each"])
+async def test_a_timestamp_is_found_on_unrelated_one_turn_requests(pool, session):
+    rules, records = prose(8000), []
+    for number in range(5):
+        named = {"session_id": f"s{number if session == 'each' else ''}"} if session else {}
+        messages = [system(f"It is {9**number} s past nine. {rules}"), user(prose(100))]
+        records.append(await turn(pool, messages, via=number, **named))
+    assert [one["cache"]["miss_reason"] for one in records] == ["first_seen", *["prefix_changed"] * 4]
+    assert records[-1]["cache"]["lost_tokens"] == pytest.approx(2000, rel=0.15)
+    report = await read_until(pool, f"/doctor?model={pool.model}", lambda report: report["totals"]["requests"] == 5)
+    assert report["advice"][0]["finding"].startswith("The system prompt changes on every turn")
+
+
+async def test_shuffled_tools_are_found_on_unrelated_requests(pool):
+    tools = [{"type": "function", "function": {"name": name, "description": prose(900)}} for name in "abcd"]
+    await turn(pool, [user(prose(100))], tools=tools)
+    cache = (await turn(pool, [user(prose(100))], via=1, tools=tools[::-1]))["cache"]
+    assert (cache["miss_reason"], cache["changed"]["part"], cache["previous"]) == ("prefix_changed", "tools", None)
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [("{new}", "first_seen"), ("{new}{short}", "first_seen"), ("{short}{new}", "first_seen"), ("{long}{stamp}", None)],
+)
+async def test_system_prompts_that_lose_nothing_are_not_blamed(pool, template, expected):
+    fixed = {"short": prose(1000), "long": prose(8000)}
+    for number in range(2):
+        text = template.format(new=prose(8000), stamp=number, **fixed)
+        cache = (await turn(pool, [system(text), user(prose(100))], via=number))["cache"]
+    assert (cache["miss_reason"], cache["lost_tokens"]) == (expected, 0)
 
 
 @pytest.mark.pool(provider(cache_ttl=0.2))

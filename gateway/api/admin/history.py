@@ -20,6 +20,8 @@ from gateway.history import records, series, tally
 from gateway.state.history import History, term
 
 _REQUEST_ID = re.compile(r"[!-~]{1,128}")
+# A client has its reply before the record is written, perhaps by another replica, so a lookup waits for it.
+_PAUSES = (0, 0.01, 0.04, 0.1, 0.15, 0.3, 0.4)
 _FILTERS = ("tenant", "model", "endpoint", "status", "miss_reason")
 
 
@@ -55,10 +57,12 @@ class HistoryRoutes:
 
     async def _one(self, call: Call) -> web.Response:
         request_id = call.path["id"]
-        if not (_REQUEST_ID.fullmatch(request_id) and (found := await self._history.record(request_id))):
-            message = "There is no record of this request. It is written just after the reply, and not kept for long."
-            raise GatewayError("not_found", message)
-        return json_reply(records.document(records.decode(found)))
+        for pause in _PAUSES if _REQUEST_ID.fullmatch(request_id) else ():
+            await asyncio.sleep(pause)
+            if found := await self._history.record(request_id):
+                return json_reply(records.document(records.decode(found)))
+        message = "There is no record of this request. It is written just after the reply, and not kept for long."
+        raise GatewayError("not_found", message)
 
     async def _search(self, call: Call) -> web.Response:
         query = call.query
