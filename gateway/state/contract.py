@@ -104,8 +104,16 @@ class Counters:
     estimated_cost: int = 0
 
     def add(self, other: "Counters") -> None:
-        for name in COUNTERS:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
+        """Spelt out, since every request pays for it and a loop over the names is slow."""
+        self.requests += other.requests
+        self.input_tokens += other.input_tokens
+        self.cached_tokens += other.cached_tokens
+        self.cache_write_tokens += other.cache_write_tokens
+        self.output_tokens += other.output_tokens
+        self.cost += other.cost
+        self.saved += other.saved
+        self.estimated_requests += other.estimated_requests
+        self.estimated_cost += other.estimated_cost
 
 
 COUNTERS = tuple(counter.name for counter in fields(Counters))

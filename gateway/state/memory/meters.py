@@ -25,12 +25,15 @@ class _Gauge:
     active: int = 0
     held: int = 0
     spends: dict[Period, _Spend] = field(default_factory=dict)
+    day: str = ""  # the latest that `spends` has been brought up to
 
-    def spend(self, period: Period, day: str) -> _Spend:
-        label = periods.labels(day)[period]
-        if period not in self.spends or self.spends[period].label < label:
-            self.spends[period] = _Spend(label)
-        return self.spends[period]
+    def spends_on(self, day: str) -> dict[Period, _Spend]:
+        if day > self.day:
+            self.day = day
+            for period, label in periods.labels(day).items():
+                if period not in self.spends or self.spends[period].label < label:
+                    self.spends[period] = _Spend(label)
+        return self.spends
 
 
 class Meters:
@@ -50,7 +53,7 @@ class Meters:
         now, count = time.time(), self.processes
         gauge = self._gauges[tenant, meter.name]
         for which, budget in enumerate(meter.budgets):
-            spend = gauge.spend(budget.period, periods.today())
+            spend = gauge.spends_on(periods.today())[budget.period]
             left = (budget.limit - spend.known) // count - spend.own
             if budget.enforce and hold.cost + gauge.held > left:
                 spent_out = spend.known + spend.own + hold.cost > budget.limit
@@ -85,12 +88,11 @@ class Meters:
 
     def charge(self, tenant: str, charge: Charge) -> None:
         for name in (TENANT_METER, charge.key.key) if charge.counters.cost else ():
-            gauge = self._gauges[tenant, name]
-            for period in periods.PERIODS:
-                gauge.spend(period, charge.key.day).own += charge.counters.cost
+            for spend in self._gauges[tenant, name].spends_on(charge.key.day).values():
+                spend.own += charge.counters.cost
 
     def learn_spend(self, tenant: str, meter: str, period: Period, spent: int) -> None:
-        spend = self._gauges[tenant, meter].spend(period, periods.today())
+        spend = self._gauges[tenant, meter].spends_on(periods.today())[period]
         spend.known, spend.own = spent, 0
 
     def readings(self, tenant: str, hold: Hold) -> list[Reading]:
@@ -100,5 +102,5 @@ class Meters:
 
     def balance(self, tenant: str, meter: str) -> Balance:
         gauge = self._gauges.get((tenant, meter)) or _Gauge()
-        spends = {period: gauge.spend(period, periods.today()) for period in periods.PERIODS}
+        spends = gauge.spends_on(periods.today())
         return Balance({period: spend.known + spend.own for period, spend in spends.items()}, gauge.held, gauge.active)

@@ -30,10 +30,7 @@ def add_row(rows: Rows, charge: Charge) -> None:
     key = charge.key
     if key not in rows and len(rows) >= MAX_USAGE_ROWS:
         key = key._replace(model=OTHER, endpoint=OTHER)
-    if key in rows:
-        rows[key].add(charge.counters)
-    else:
-        rows[key] = replace(charge.counters)
+    (rows.get(key) or rows.setdefault(key, Counters())).add(charge.counters)
 
 
 def tokens_of(charge: Charge | None) -> int:

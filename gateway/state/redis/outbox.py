@@ -17,9 +17,9 @@ from gateway.state.contract import LAZY_SECONDS, MAX_USAGE_ROWS, OTHER, Charge, 
 from gateway.state.futures import DONE
 from gateway.state.memory.tenants import Rows, add_row
 from gateway.state.redis.batches import Batch
+from gateway.state.redis.commands import FAILED
 from gateway.state.redis.floors import Floors, Stated
 from gateway.state.redis.link import Link
-from gateway.state.redis.pipe import FAILED
 from gateway.state.redis.receipts import Receipts
 
 MAX_ROWS = 100_000  # waiting, over all tenants; beyond it a new row keeps only its tenant, key and day

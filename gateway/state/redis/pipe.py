@@ -19,7 +19,6 @@ from redis.exceptions import AuthenticationError, RedisError, ResponseError
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_random_exponential
 
 from gateway.state.redis import scripts
-from gateway.state.redis.commands import FAILED as FAILED
 from gateway.state.redis.commands import MAX_CALLS, Argument, Call, Command, pack_command
 
 MAX_WAITING = 100_000  # calls made and not answered

@@ -11,8 +11,8 @@ from collections import OrderedDict, deque
 from gateway.state.contract import Options
 from gateway.state.redis import layout
 from gateway.state.redis.batches import Batch
+from gateway.state.redis.commands import FAILED
 from gateway.state.redis.link import Link
-from gateway.state.redis.pipe import FAILED
 
 MAX_ROWS = 20_000  # over all tenants; beyond it, the tenant that has been idle for longest gives up its oldest
 _SPAN_SECONDS = 10.0  # back from a tenant's latest batch: several times what Sentinel takes to name a new primary

@@ -1,0 +1,87 @@
+"""Calls of one event-loop turn go to Redis together, and must come out as if they had gone one by one."""
+
+import asyncio
+from dataclasses import fields
+
+import pytest
+
+from gateway.catalog.snapshot import TENANT_METER
+from gateway.state.contract import Booked, Counters, Options, Probe, Recording, Refused
+from gateway.state.redis import RedisState, address
+from gateway.state.redis.link import Link
+from tests.support.processes import eventually
+from tests.support.state import DOLLAR, bid, charge, hold, meter, offer
+
+
+@pytest.fixture
+async def own_state(own_redis):
+    state = RedisState(Link(address.parse(own_redis.url), timeout=20), Options("test:"))
+    await state.start()
+    yield state
+    await state.close()
+
+
+@pytest.mark.parametrize(
+    ("limit", "amounts", "reason"),
+    [
+        (meter(rpm=100), {}, "rpm"),
+        (meter(tpm=1000), {"tokens": 10}, "tpm"),
+        (meter(concurrency=100), {}, "concurrency"),
+        (meter(usd=70), {"cost": DOLLAR * 7 // 10}, "held"),
+    ],
+    ids=["rpm", "tpm", "concurrency", "budget"],
+)
+async def test_a_burst_is_admitted_in_turn_up_to_the_limit(state, limit, amounts, reason):
+    holds = [hold(n, limit, **amounts) for n in range(150)]
+    admissions = await asyncio.gather(*[state.tenants.admit("t", one, None) for one in holds])
+    assert [one.denial and one.denial.reason for one in admissions] == [None] * 100 + [reason] * 50
+    balance = await state.tenants.balance("t", TENANT_METER)
+    assert (balance.active_requests, balance.held) == (100, 100 * holds[0].cost)
+    await asyncio.gather(*[state.tenants.settle("t", one, charge(1)) for one in holds[1:100]])
+    balance = await state.tenants.balance("t", TENANT_METER)
+    assert (balance.active_requests, balance.held) == (1, holds[0].cost)
+
+
+async def test_each_of_a_burst_gets_its_own_match_after_the_records_before_it(state):
+    for n in range(1, 6):
+        state.tenants.record("t", Recording(n, 600, 0, 100, (n * 10, n * 10 + 1)))
+    asked = [state.tenants.admit("t", hold(n, meter(rpm=4)), Probe(0, (n * 10 + 1, n * 10), 8)) for n in range(1, 6)]
+    found = [[one.cache for one in admission.match.found] for admission in await asyncio.gather(*asked)]
+    assert found == [[1], [2], [3], [4], []]
+
+
+async def test_bookings_of_one_turn_keep_their_order(state):
+    a, b = offer("a", limit=1), offer("b", limit=1)
+    asked = [state.fleet.book(bid(1, a)), state.fleet.book(bid(2, a)), state.fleet.book(bid(1, b))]
+    asked.append(state.fleet.book(bid(3, a)))
+    state.fleet.free("3")
+    asked.append(state.fleet.book(bid(4, a)))
+    assert [type(one) for one in await asyncio.gather(*asked)] == [Booked, Refused, Booked, Booked, Booked]
+    assert (await state.fleet.load()).active_requests == {"p/a": 1, "p/b": 1}
+
+
+async def test_a_call_that_was_cancelled_is_not_sent_again_with_its_companions(own_state, own_redis):
+    own_redis.call("SCRIPT", "FLUSH")
+    first, second = (own_state.tenants.record("t", Recording(n, 600, 0, 100, (10,))) for n in (1, 2))
+    first.cancel()
+    await second
+    admission = await own_state.tenants.admit("t", None, Probe(0, (10,), 8))
+    assert [one.cache for one in admission.match.found] == [2]
+
+
+async def test_a_write_that_nobody_awaits_goes_out_alone_and_every_key_of_a_hold_expires(own_state, own_redis):
+    own_state.tenants.record("t", Recording(1, 600, 0, 100, (10, 11)))
+    await eventually(lambda: own_redis.call("PTTL", "test:{t:t}:v1:index:young") > 0, "the record")
+    for number in range(2):  # the second makes the emptied keys anew
+        held = hold(number, meter(rpm=10, usd=1))
+        await own_state.tenants.admit("t", held, None)
+        assert all(own_redis.call("TTL", f"test:{{t:t}}:v1:{name}") > 120 for name in ("holds", "leases", "gauges"))
+        await own_state.tenants.settle("t", held, charge(1))
+    spends = own_redis.call("KEYS", "test:{t:t}:d1:spend:2*")
+    assert len(spends) == 3 and all(own_redis.call("TTL", key) > 0 for key in spends)
+
+
+def test_every_counter_is_added():
+    ones, total = Counters(*[1] * len(fields(Counters))), Counters()
+    total.add(ones)
+    assert total == ones
