@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support import scripts
 from tests.support.admin import file_with, model_on, provider_of
+from tests.support.engines import Engine
 from tests.support.processes import free_port, wait_until
 from tests.support.upstream import ANSWER, MODEL
 
@@ -124,6 +125,39 @@ def test_an_empty_gateway_is_guided_to_its_first_answer(consoles, upstreams):
     ui.button("Create tenant and key").click()
     expect(ui.say("Hello")).to_contain_text("second/main")
     assert ui.api("GET", "/status")["open"] is False
+
+
+def test_a_hosted_service_is_guided_to_a_model_that_the_user_chose(consoles, upstreams):
+    upstream = upstreams("openai", keys=["dummy-upstream"], models=("an-image-model", MODEL))
+    ui = consoles().open("start")
+    ui.field("Type").select_option("openai")
+    ui.field("URL").fill(upstream.url)
+    ui.field("API key").fill("dummy-upstream")
+    ui.button("Connect and test").click()
+    ui.field("Name that clients ask for").fill("chat")
+    ui.button("Add model").click()
+    expect(ui.field("Upstream model")).to_have_accessible_description("Is required")
+    ui.field("Upstream model").select_option(MODEL)
+    ui.button("Add model").click()
+    ui.button("Continue without a key").click()
+    expect(ui.say("Hello")).to_contain_text(ANSWER)
+    assert upstream.last.model == MODEL
+
+
+def test_a_discovered_endpoint_shows_its_signals_and_can_be_tested_and_drained(consoles):
+    with Engine() as engine:
+        figures = {"num_requests_waiting": 37, "num_requests_running": 1, "kv_cache_usage_perc": 0.62}
+        engine.page = "".join(f'vllm:{name}{{model_name="{MODEL}"}} {value}\n' for name, value in figures.items())
+        pods = {"name": "pods", "url": engine.url, "discover": {"dns": "127.0.0.1", "port": engine.port}}
+        ui = consoles({"providers": [{"name": "fleet", "type": "vllm", "endpoints": [pods]}]}).open("pools")
+        address = f"127.0.0.1:{engine.port}"
+        for figure in ("37", "62%"):
+            expect(ui.row(address).get_by_role("cell", name=figure, exact=True)).to_be_visible()
+        ui.button(f"Test fleet/{address}").click()
+        expect(ui.dialog).to_contain_text(MODEL)
+        ui.button("Close").click()
+        ui.button(f"Drain fleet/{address}").click()
+        expect(ui.row(address)).to_contain_text("Draining")
 
 
 def test_an_edit_keeps_what_the_form_does_not_show_and_never_overwrites_another(consoles, upstreams):

@@ -23,11 +23,13 @@ function connect(found, done) {
       form.draw();
       form.node.querySelector("select").focus();
     };
+    const url = (placeholder) => form.field("endpoints[0].url", "URL", { size: 12, placeholder });
     return [
       form.field("type", "Type", { choices: TYPE_CHOICES, changed }),
       form.field("name", "Name", { placeholder: form.draft.type }),
-      example && form.field("endpoints[0].url", "URL", { size: 12, placeholder: example }),
+      example && url(example),
       form.field("endpoints[0].api_key", "API key", { kind: "secret", size: 12, placeholder: example ? "If it needs one" : "" }),
+      !example && url("Only for a proxy or a regional address"),
     ];
   });
   async function create() {
@@ -51,13 +53,16 @@ function connect(found, done) {
 }
 
 function chooseModel({ provider, models = [] }, done) {
-  const form = new Form({ targets: [{ provider, model: models[0] }] }, (form) => [
-    form.field("targets[0].model", "Upstream model", { choices: models.length ? models : null }),
+  // A hosted service also lists image, speech and embedding models, so its first is a poor guess.
+  const only = models.length === 1 ? models[0] : undefined;
+  const choices = only ? models : models.length ? [["", "Choose a chat model"], ...models] : null;
+  const form = new Form({ targets: [{ provider, model: only }] }, (form) => [
+    form.field("targets[0].model", "Upstream model", { choices, fallback: "" }),
     form.field("name", "Name that clients ask for", { placeholder: "The same" }),
   ]);
   async function save(draft) {
     const name = draft.name ?? draft.targets[0].model;
-    if (!name) throw new ApiError(400, { param: "targets[0].model", message: "is required" });
+    if (!name || (choices && !draft.targets[0].model)) throw new ApiError(400, { param: "targets[0].model", message: "is required" });
     await put("models", { ...draft, name });
     done((caller.model = name));
   }
