@@ -135,7 +135,7 @@ async def build(
         if settings.stream_keepalive:
             inference.keepalive = KeepAlive(settings.stream_keepalive)
             _background(stack, inference.keepalive.keep_looking())
-        health = Health(metrics)
+        health = Health(metrics, lambda: follower.knows_store)
         guard, writer = Guard(admin_key, follower), Writer(follower, presence)
         usage = UsageRoutes(follower, state, access, settings.usage_retention_days)
         admin_routes = [

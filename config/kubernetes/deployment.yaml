@@ -54,8 +54,8 @@ spec:
             - {name: http, containerPort: 8080}
             - {name: metrics, containerPort: 9090}
           # On the metrics port, which stays open through a drain, and stays plain HTTP under --tls-cert.
-          startupProbe:
-            httpGet: {path: /readyz, port: metrics}
+          startupProbe: # with ?catalog, a rollout waits for Redis: a new pod knows no stored key without it
+            httpGet: {path: "/readyz?catalog", port: metrics}
             periodSeconds: 1
             failureThreshold: 120
           readinessProbe:

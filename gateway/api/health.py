@@ -21,9 +21,9 @@ class _Collected:
 
 
 class Health:
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, metrics: Metrics, has_catalog: Callable[[], bool]) -> None:
         self.draining = False
-        self._metrics = metrics
+        self._metrics, self._has_catalog = metrics, has_catalog
         self.before_scrape: list[Callable[[], Awaitable[None]]] = []
         self.all_metrics: Callable[[], Awaitable[list[Metric]]] = self.own_metrics  # a worker asks its supervisor
 
@@ -34,6 +34,9 @@ class Health:
         """Never depends on Redis or an upstream: their faults would take every replica out at once."""
         if self.draining:
             return error_reply(GatewayError("not_ready", "This replica is shutting down."))
+        # For a start-up probe. Once it has passed, it passes for good.
+        if "catalog" in request.query and not self._has_catalog():
+            return error_reply(GatewayError("not_ready", "This replica has not read its catalog from Redis yet."))
         return json_reply({"status": "ok"})
 
     async def own_metrics(self) -> list[Metric]:

@@ -61,9 +61,11 @@ async def test_a_restart_during_an_outage_serves_the_copy_and_a_new_replica_stay
     # It shares the data directory, and must not take the copy of another prefix for its own.
     stranger = gateways(file_with(upstream), env=env | {"WARMGATE_DATA_DIR": gateway.env["WARMGATE_DATA_DIR"]})
     assert [(await chat(stranger, one)).code for one in (key, None)] == [(503, "not_ready")] * 2
+    assert [(await one.get("/readyz?catalog")).status for one in (gateway, stranger)] == [200, 503]
 
     own_redis.start()
     await until_status(stranger, 200)
+    assert (await stranger.get("/readyz?catalog")).status == 200
     await until_reported(gateway, store="ok", writable=True)
 
 
