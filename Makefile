@@ -18,7 +18,7 @@ export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
 TEST_PROGRAMS := redis-server
 OPTIONAL_TEST_PROGRAMS := haproxy docker-compose valkey-server redis-6.2 promtool
 
-.PHONY: help run test lint format pytest test-faults faults-long fuzz test-console test-install test-real test-clients lock clean dev
+.PHONY: help run test lint format pytest test-faults faults-long fuzz test-console test-install test-real test-clients bench lock clean dev
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -35,7 +35,7 @@ lint: dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy scripts --exclude make_gguf
+	$(BIN)/mypy scripts benchmarks --exclude make_gguf
 	$(BIN)/lint-imports
 
 format: dev ## Fix what ruff can fix
@@ -75,6 +75,23 @@ test-clients: dev $(CLIENTS) ## Run Codex CLI and Claude Code through the gatewa
 	@$(SCRIPT).programs redis-server node
 	unshare --map-root-user --net sh -c 'PATH="$$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$$@"' sh \
 		$(BIN)/pytest tests/clients $(ARGS)
+
+BENCH := $(BIN)/python -m benchmarks
+ROUTING = $(BENCH).routing $(if $(TRACE),--trace '$(TRACE)')
+RESULTS := .cache/bench.jsonl
+
+bench: dev ## Measure overhead and routing beside the peers, on an idle Linux machine; TRACE= replays a trace
+	@$(SCRIPT).programs redis-server wrk
+	$(BENCH).overhead > $(RESULTS)
+	$(BENCH).scaling >> $(RESULTS)
+	$(ROUTING) --workload all >> $(RESULTS)
+	$(ROUTING) --gateway sglang-router --replicas 1 --flags='$(ROUTER_FLAGS)' >> $(RESULTS)
+	$(ROUTING) --gateway sglang-router --flags='$(ROUTER_FLAGS)' >> $(RESULTS)
+	$(ROUTING) --gateway vllm-router --replicas 1 --flags='$(ROUTER_FLAGS)' >> $(RESULTS)
+	$(ROUTING) --gateway vllm-router --flags='$(ROUTER_FLAGS)' >> $(RESULTS)
+	$(ROUTING) --gateway litellm --replicas 1 --speed 4 >> $(RESULTS)
+	$(BENCH).chart $(RESULTS) > .cache/bench.svg
+	@cat $(RESULTS)
 
 dev: ## Only set up .venv, with the development tools
 	@$(SCRIPT).environment .venv requirements/dev.txt --project

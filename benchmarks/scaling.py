@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 import orjson
-import psutil
+import psutil  # type: ignore[import-untyped]
 import uvloop
 
 from benchmarks.gateways import MODEL, free_ports, program

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import aiohttp
 import orjson
-import psutil
+import psutil  # type: ignore[import-untyped]
 
 from benchmarks.gateways import GATEWAYS, KEY, MODEL, Setup, program, tenant_key
 from benchmarks.launch import launched

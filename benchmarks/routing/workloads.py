@@ -64,7 +64,8 @@ class Sessions:
     output_tokens: int
 
     def __call__(self, count: int, seed: int) -> list[Row]:
-        draw, rows, start = random.Random(seed), [], 0.0
+        draw, start = random.Random(seed), 0.0
+        rows: list[Row] = []
         ids = itertools.count(self.system_prompts * self.system_blocks)
         # Sessions go on starting past the cut, so that the load does not tail off.
         while len(rows) < 3 * count:

@@ -47,8 +47,8 @@ class RankedCandidate(Spec):
     rank: int
     tier: int
     cost: float
-    predicted_cached_tokens: int
-    affinity: str
+    predicted_tokens: int
+    matched: str
     promoted_by: list[str]
     demoted_by: list[str]
 
@@ -161,11 +161,11 @@ def _describe(rank: int, standing: selection.Standing, asked: str) -> dict[str, 
         "url": _base_url(route.endpoint),
         "model": route.upstream_model(asked),
         "key_index": route.endpoint.accounts.index(route.account),
-        "rank": rank,
+        "rank": rank + 1,
         "tier": candidate.tier,
         "cost": round(standing.cost, 1),
-        "predicted_cached_tokens": candidate.cached_tokens,
-        "affinity": candidate.known_by,
+        "predicted_tokens": candidate.cached_tokens,
+        "matched": candidate.known_by,
         "promoted_by": candidate.promoted_by,
         "demoted_by": candidate.demoted_by,
     }

@@ -46,7 +46,9 @@ class Price:
     per_request: int
 
     def cost(self, usage: Usage) -> int:
-        rates = next(tier for tier in self.tiers if usage.input_tokens > tier.above)
+        for rates in self.tiers:
+            if usage.input_tokens > rates.above:
+                break
         cached = min(usage.cached_tokens or 0, usage.input_tokens)
         written = min(usage.cache_write_tokens, usage.input_tokens - cached)
         written_1h = min(usage.cache_write_1h_tokens, written)

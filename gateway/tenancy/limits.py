@@ -15,8 +15,12 @@ from providers.exchange import Call
 from providers.usage import Usage
 
 OUTPUT_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
+_SIZING_FIELDS = (*OUTPUT_LIMIT_FIELDS, "n", "best_of", "prompt")
 _GENERATING = ("chat", "completions", "responses", "messages")
 _MAX_CHOICES = 128
+_REQUEST_HEADERS, _TOKEN_HEADERS = (
+    [f"x-ratelimit-{part}-{unit}" for part in ("limit", "remaining", "reset")] for unit in ("requests", "tokens")
+)
 
 
 def output_allowance(call: Call, holds: Holds) -> tuple[int, bool]:
@@ -24,6 +28,8 @@ def output_allowance(call: Call, holds: Holds) -> tuple[int, bool]:
     if call.format not in _GENERATING or not call.generates:
         return 0, True
     body = call.body
+    if body.keys().isdisjoint(_SIZING_FIELDS):
+        return min(holds.default_output_tokens, holds.max_output_tokens), False
     choices = min(max(_positive(body.get("n")), _positive(body.get("best_of")), 1), _MAX_CHOICES)
     if call.format == "completions" and type(prompt := body.get("prompt")) is list and prompt:
         choices *= 1 if type(prompt[0]) is int else len(prompt)
@@ -92,20 +98,21 @@ def refusal(hold: Hold, denial: Denial) -> GatewayError:
 
 def rate_headers(meters: Sequence[Meter], readings: Sequence[Reading]) -> dict[str, str]:
     """As OpenAI sends them, for whichever of the tenant and the key has less left."""
+    requests = tokens = None
+    for meter, (used_requests, used_tokens, reset) in zip(meters, readings, strict=True):
+        if meter.rpm and (requests is None or meter.rpm - used_requests < requests[0]):
+            requests = meter.rpm - used_requests, meter.rpm, reset
+        if meter.tpm and (tokens is None or meter.tpm - used_tokens < tokens[0]):
+            tokens = meter.tpm - used_tokens, meter.tpm, reset
     headers = {}
-    pairs = list(zip(meters, readings, strict=True))
-    for unit, standings in (
-        ("requests", [(meter.rpm - used.requests, meter.rpm, used.reset) for meter, used in pairs if meter.rpm]),
-        ("tokens", [(meter.tpm - used.tokens, meter.tpm, used.reset) for meter, used in pairs if meter.tpm]),
-    ):
-        if standings:
-            left, limit, reset = min(standings)
-            headers[f"x-ratelimit-limit-{unit}"] = str(limit)
-            headers[f"x-ratelimit-remaining-{unit}"] = str(max(0, left))
-            headers[f"x-ratelimit-reset-{unit}"] = _duration(reset)
+    for (limit, remaining, until), standing in ((_REQUEST_HEADERS, requests), (_TOKEN_HEADERS, tokens)):
+        if standing:
+            headers[limit], headers[remaining] = str(standing[1]), str(max(0, standing[0]))
+            headers[until] = _duration(standing[2])
     return headers
 
 
+@lru_cache(maxsize=64)  # for an admitted request it is always a minute
 def _duration(seconds: float) -> str:
     milliseconds = round(seconds * 1000)
     if 0 < milliseconds < 1000:

@@ -24,7 +24,7 @@ from providers.formats.ir import (
 _KNOWN = frozenset(
     """model messages stream stream_options tools tool_choice parallel_tool_calls response_format max_tokens
     max_completion_tokens stop reasoning_effort n modalities user safety_identifier metadata store service_tier
-    prediction prompt_cache_key prompt_cache_options prompt_cache_retention cache_control cache_salt""".split()  # noqa: SIM905
+    prediction prompt_cache_key cache_control cache_salt""".split()  # noqa: SIM905
 )
 _REFUSED = (
     *("audio", "logit_bias", "logprobs", "top_logprobs", "web_search_options", "moderation"),

@@ -66,6 +66,8 @@ def decode(body: Json) -> Request:
         request.thinking, request.effort = bool(thinking or level), level
         request.budget = maybe(thinking, "budget_tokens", int, "thinking")
         request.summary = bool(thinking) and thinking.get("display") != "omitted"
+    else:  # other formats have no way to say it that all their models accept, and some reason by default
+        request.dropped.append("thinking")
     for edit, _ in objects(maybe(body, "context_management", dict) or {}, "edits", "context_management"):
         if edit.get("keep") != "all":
             request.dropped.append("context_management")

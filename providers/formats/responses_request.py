@@ -20,7 +20,7 @@ from providers.formats.ir import (
 _KNOWN = frozenset(
     """model input instructions stream stream_options tools tool_choice parallel_tool_calls text reasoning include
     max_output_tokens max_tool_calls truncation store metadata client_metadata user safety_identifier service_tier
-    prompt_cache_key prompt_cache_options prompt_cache_retention cache_control cache_salt""".split()  # noqa: SIM905
+    prompt_cache_key cache_control cache_salt""".split()  # noqa: SIM905
 )
 _REFUSED = ("previous_response_id", "conversation", "prompt", "background", "top_logprobs", "moderation")
 _MIN_OUTPUT_TOKENS = 16

@@ -30,8 +30,8 @@ async def test_it_agrees_with_the_proxy_and_changes_nothing(pool):
         reply = (await select(pool, follow_up(messages))).json
     first, second = reply["candidates"]
     assert (reply["endpoint"], reply["url"]) == (pool.endpoints[warm], pool.upstreams[warm].url)
-    assert (first["rank"], first["affinity"], second["rank"]) == (0, "prefix", 1)
-    assert first["predicted_cached_tokens"] > 500 > second["predicted_cached_tokens"]
+    assert (first["rank"], first["matched"], second["rank"]) == (1, "prefix", 2)
+    assert first["predicted_tokens"] > 500 > second["predicted_tokens"]
     assert second["cost"] - first["cost"] > 5000
     assert {"tier", "promoted_by", "demoted_by"} <= set(first)
     assert await pool.load() == [0, 0]
@@ -83,7 +83,7 @@ async def test_headers_carry_pins_and_sessions_and_the_errors_are_the_proxys(poo
     assert (await select(pool, booking_id="refused")).code == (429, "all_overloaded")
     assert [await free(pool, name) for name in ("pinned", "other", "refused")] == [204, 204, 404]
     best = (await select(pool, headers=session)).json["candidates"][0]
-    assert (best["endpoint"], best["affinity"]) == (pool.endpoints[1], "explicit")
+    assert (best["endpoint"], best["matched"]) == (pool.endpoints[1], "explicit")
     for fields, code in (
         ({"headers": {"x-warmgate-pin": "no/where"}}, (400, "pin_not_allowed")),
         ({"tenant": "narrow"}, (403, "model_not_allowed")),
