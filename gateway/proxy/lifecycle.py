@@ -169,7 +169,9 @@ class Job:
         if not (attempt and attempt.progress.connected and request.call.generates):
             return None
         usage, outcome.estimated = attempt.used(request.tokens)
-        if outcome.estimated and self._in_background:  # it goes on after we stop listening
+        if not outcome.estimated:
+            self._services.silence.fill_in(attempt.route.cache, usage, outcome.started)
+        elif self._in_background:  # it goes on after we stop listening
             usage.output_tokens = max(usage.output_tokens, self._placement.output_allowance)
         counters = counters_for(usage, self._placement.snapshot.price(attempt.route, request.asked), outcome.estimated)
         outcome.usage, outcome.cost, outcome.saved = usage, counters.cost, counters.saved

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from gateway.affinity.correction import Corrector
 from gateway.affinity.popularity import Popularity
+from gateway.affinity.silence import Silence
 from gateway.fleet.client import UpstreamClient
 from gateway.fleet.facts import Facts
 from gateway.fleet.listings import Listings
@@ -34,6 +35,7 @@ class Services:
     replica: Replica = field(default_factory=Replica)
     bursts: Bursts = field(default_factory=Bursts)
     popularity: Popularity = field(default_factory=Popularity)
+    silence: Silence = field(default_factory=Silence)
     doubts: dict[str, int] = field(default_factory=dict)  # by endpoint: failures in a row that cooled nothing
     # Called as each request is settled. They must be quick, and not raise.
     observers: list[Callable[["Placement", Outcome], None]] = field(default_factory=list)

@@ -183,6 +183,19 @@ async def test_unknown_when_the_upstream_reports_nothing(pool):
     assert (cache["miss_reason"], cache["cached_tokens"]) == ("unknown", None)
 
 
+async def test_a_server_that_leaves_out_a_count_of_zero_is_diagnosed_after_its_first_hit(pool):
+    async def slim(turn):
+        document = turn.document()
+        if not document["usage"]["prompt_tokens_details"]["cached_tokens"]:
+            document["usage"]["prompt_tokens_details"] = None
+        return await scripts.reply(document)(turn)
+
+    pool.upstream.always = slim
+    assert await reason(pool, opening := [user(prose())]) == "unknown"
+    assert await reason(pool, follow_up(opening)) is None
+    assert await reason(pool, [system("It is nine."), *follow_up(follow_up(opening))]) == "prefix_changed"
+
+
 @pytest.mark.pool(price=PRICE)
 async def test_a_timestamp_in_the_system_prompt_becomes_advice_with_its_cost(pool):
     history, records = [user(prose())], []
