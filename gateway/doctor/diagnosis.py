@@ -12,7 +12,7 @@ from msgspec import Struct
 from gateway.affinity.keys import Keys
 from gateway.affinity.warmth import Warm
 from gateway.doctor.heads import Head, compare, head_tokens
-from gateway.doctor.turns import Part, Turn, follows, relate
+from gateway.doctor.turns import Part, Turn, follows, is_named, relate
 
 Reason = Literal[
     "first_seen",
@@ -82,6 +82,9 @@ def diagnose(visit: Visit, earlier: Turn | None, like: Head | None = None) -> Di
         return Diagnosis(None, earlier.tokens, previous=(earlier.request, earlier.endpoint, idle if idle > 0 else 0.0))
     if earlier and earlier.ready_at > turn.at and earlier.count >= turn.count:
         earlier = None  # they ran side by side, so neither could read what the other left
+    likeness = compare(visit.keys.chain, like) if like else None
+    if earlier and not likeness and _shares_only_a_question(visit, earlier):
+        earlier = None
     relation = relate(visit.keys, earlier) if earlier else None
     scale = turn.tokens / max(1, turn.estimate)
     reusable, slack, previous = 0, 0.0, None
@@ -122,7 +125,7 @@ def diagnose(visit: Visit, earlier: Turn | None, like: Head | None = None) -> Di
 
     # A new conversation, or a new question: it may still share an opening with other requests.
     is_known = visit.indexed_tokens >= head_tokens(visit.keys.chain)  # this very head was sent before
-    if like and not is_known and turn.at - like.at <= turn.ttl and (likeness := compare(visit.keys.chain, like)):
+    if like and likeness and not is_known and turn.at - like.at <= turn.ttl:
         shared = min(turn.tokens, round(likeness.shared_tokens * scale))
         # A change spoils only what follows it, except in a cache that is read up to a marker or not at all.
         spared = 0 if visit.provider_type in REPORTS_WRITES else round(likeness.leading_tokens * scale)
@@ -132,6 +135,13 @@ def diagnose(visit: Visit, earlier: Turn | None, like: Head | None = None) -> Di
     if indexed >= minimum and _falls_short(cached, indexed, indexed * _ESTIMATED_SLACK):
         return Diagnosis(_why_not_in(visit.indexed_cache, visit, False), indexed, indexed - cached, previous=previous)
     return Diagnosis(None if cached >= turn.tokens / 2 else "first_seen", max(reusable, indexed), previous=previous)
+
+
+def _shares_only_a_question(visit: Visit, earlier: Turn) -> bool:
+    """As when each request has another document in its system prompt, and says "Summarise it"."""
+    keys, turn = visit.keys, visit.turn
+    is_mostly_new = turn.head != earlier.head and head_tokens(keys.chain) > keys.tokens / 2
+    return turn.count == 1 and is_mostly_new and not is_named(keys) and missed_its_head(visit)
 
 
 def _falls_short(cached: int, reusable: int, slack: float) -> bool:

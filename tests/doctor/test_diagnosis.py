@@ -121,6 +121,15 @@ def test_a_like_system_prompt_is_blamed_only_for_what_its_change_lost(template, 
     assert clinic.see(messages, **options).reason == reason
 
 
+def test_one_question_about_different_documents_loses_nothing():
+    clinic = Clinic()
+    report, letter = (" ".join(f"Line {n} of the {name}." for n in range(900)) for name in ("report", "letter"))
+    clinic.see([system(report), user("Summarise it.")])
+    found = clinic.see([system(letter), user("Summarise it.")])
+    assert (found.reason, found.lost, found.previous) == ("first_seen", 0, None)
+    assert clinic.see([system(f"It is nine. {letter}"), user("Summarise it.")]).reason == "prefix_changed"
+
+
 def test_a_request_beside_its_twin_could_not_have_hit():
     clinic = Clinic()
     clinic.see(talk(3))
