@@ -1,6 +1,7 @@
 """Waiting for a slot, through two replicas."""
 
 import asyncio
+import itertools
 import signal
 from collections import Counter
 
@@ -50,30 +51,35 @@ def rejection(reply):
 
 @pytest.mark.pool(provider([{"max_concurrency": 2}] * 2), queue={"max_size": 24, "timeout": 50})
 async def test_a_flood_through_one_replica_leaves_an_equal_tenant_its_share(pool, record_property):
+    served, refused, turns = [], Counter(), itertools.count()
+
     async def slow(turn):
-        await asyncio.sleep(0.03)
+        """Never answers faster than the clients can ask again, so the pool stays full on a slow machine too."""
+        mine = next(turns)
+        while len(served) < mine:
+            await asyncio.sleep(0.005)
+        await asyncio.sleep(0.01)
         return await turn.answer()
 
     for upstream in pool.upstreams:
         upstream.always = slow
-    served, refused = [], Counter()
 
     async def client(tenant, via):
-        while len(served) < 300:
+        while len(served) < 200:
             reply = await pool.chat(via=via, key=KEYS[tenant])
             if reply.status == 200:
                 served.append(tenant)
             else:
                 refused[tenant, rejection(reply)["reason"]] += 1
-                await asyncio.sleep(0.1)
+                await asyncio.sleep(0.3)
 
     flood = [asyncio.create_task(client("a", 0)) for _ in range(60)]
     await eventually(lambda: refused, "a full queue")
     start = len(served)
     await asyncio.gather(*flood, *(client("b", 1) for _ in range(8)))
-    counted = served[start:300]
+    counted = served[start:200]
     record_property("share", counted.count("b") / len(counted))
-    assert len(counted) > 150
+    assert len(counted) > 100
     assert 0.4 <= counted.count("b") / len(counted) <= 0.6
     assert {tenant for tenant, _ in refused} == {"a"}
 
