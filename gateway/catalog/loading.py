@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from xxhash import xxh3_128_digest
+
 from gateway.catalog import schema
 from gateway.catalog.checks import Check, check
 from gateway.catalog.prices import Price, read_price_list
@@ -26,6 +28,7 @@ class Source:
     catalog: schema.Catalog
     price_list: Mapping[str, Price] = field(default_factory=dict)  # by upstream model name
     files: tuple[Path, ...] = ()  # what it was read from
+    digests: tuple[bytes, ...] = ()  # of what each held then
 
 
 def load_file(path: Path, variables: Mapping[str, str], *more: Check) -> Source:
@@ -45,10 +48,12 @@ def parse_file(raw: bytes, path: Path, variables: Mapping[str, str], *more: Chec
         data = document.data
         if isinstance(data, dict):  # as in Compose files, x-* fields only hold anchors
             data = {name: value for name, value in data.items() if not name.startswith("x-")}
-        source = Source(validate(schema.Catalog, data), files=(path,))
+        source = Source(validate(schema.Catalog, data), files=(path,), digests=(xxh3_128_digest(raw),))
         if source.catalog.prices_file:
             prices = path.parent / Path(source.catalog.prices_file).expanduser()
-            source = Source(source.catalog, read_price_list(_read(prices, ("prices_file",))), (path, prices))
+            listed = _read(prices, ("prices_file",))
+            digests = (*source.digests, xxh3_128_digest(listed))
+            source = Source(source.catalog, read_price_list(listed), (path, prices), digests)
         check(source.catalog, source.price_list, *more)
     except CatalogError as error:
         problems = error.problems

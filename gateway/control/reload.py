@@ -30,16 +30,16 @@ class Reloader:
     async def keep_watching(self) -> None:
         if not (self._files and self._files[0].is_file()):  # a pipe can be read only once
             return
-        loaded, loaded_at = None, 0.0
+        loaded, loaded_at = self._follower.merged.source.digests, 0.0
         while True:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._asked.wait(), _POLL_SECONDS)
-            content = await asyncio.to_thread(_digest, self._files)
+            content = await asyncio.to_thread(_digests, self._files)
             if not self._asked.is_set():
                 if content == loaded and not (self.error and time.monotonic() - loaded_at > _RETRY_SECONDS):
                     continue
                 await asyncio.sleep(_SETTLE_SECONDS)
-                if content != await asyncio.to_thread(_digest, self._files):
+                if content != await asyncio.to_thread(_digests, self._files):
                     continue
             self._asked.clear()
             loaded, loaded_at = content, time.monotonic()
@@ -59,13 +59,15 @@ class Reloader:
             self.error = error
 
 
-def _digest(files: tuple[Path, ...]) -> bytes:
+def _digests(files: tuple[Path, ...]) -> tuple[bytes, ...]:
+    return tuple(map(_digest, files))
+
+
+def _digest(path: Path) -> bytes:
     digest = xxh3_128()
-    for path in files:
-        with contextlib.suppress(OSError), path.open("rb") as file:
-            left = MAX_FILE_BYTES
-            while left > 0 and (piece := file.read(1 << 18)):
-                digest.update(piece)
-                left -= len(piece)
-        digest.update(b"\0")
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        left = MAX_FILE_BYTES
+        while left > 0 and (piece := file.read(1 << 18)):
+            digest.update(piece)
+            left -= len(piece)
     return digest.digest()
