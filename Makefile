@@ -85,11 +85,11 @@ bench: dev ## Measure overhead and routing beside the peers, on an idle Linux ma
 	$(BENCH).overhead > $(RESULTS)
 	$(BENCH).scaling >> $(RESULTS)
 	$(ROUTING) --workload all >> $(RESULTS)
-	$(ROUTING) --gateway sglang-router --replicas 1 --flags='$(ROUTER_FLAGS)' >> $(RESULTS)
-	$(ROUTING) --gateway sglang-router --flags='$(ROUTER_FLAGS)' >> $(RESULTS)
-	$(ROUTING) --gateway vllm-router --replicas 1 --flags='$(ROUTER_FLAGS)' >> $(RESULTS)
-	$(ROUTING) --gateway vllm-router --flags='$(ROUTER_FLAGS)' >> $(RESULTS)
-	$(ROUTING) --gateway litellm --replicas 1 --speed 4 >> $(RESULTS)
+	$(ROUTING) --gateway sglang-router --replicas 1 >> $(RESULTS)
+	$(ROUTING) --gateway sglang-router >> $(RESULTS)
+	$(ROUTING) --gateway vllm-router --replicas 1 >> $(RESULTS)
+	$(ROUTING) --gateway vllm-router >> $(RESULTS)
+	$(ROUTING) --gateway litellm --replicas 1 --speed 6 >> $(RESULTS)
 	$(BENCH).chart $(RESULTS) > .cache/bench.svg
 	@cat $(RESULTS)
 
