@@ -56,7 +56,7 @@ async def body_size(seconds: int) -> Figures:
     async with rig("warmgate") as running:
         figures = {f"cpu_us_{name}": await _cpu(running, case, seconds) for name, case in sizes.items()}
         for name, route in (("passed", "chat/completions"), ("converted", "messages")):
-            (big, *_) = bodies(replace(sizes["10_mb"], route=route))
+            (big, *_) = bodies(Case(4002, 2400, 1, route=route))  # ending on the user's turn
             delays = sorted([await _neighbours_delay(running, route, big) for _ in range(5)])
             figures |= {f"10_mb_{name}_delays_ms": delays[2], f"10_mb_{name}_delays_worst_ms": delays[-1]}
         return figures

@@ -34,5 +34,5 @@ if __name__ == "__main__":
     parser.add_argument("--gateway", action="append", choices=GATEWAYS, help="all by default; the bare proxy always")
     parser.add_argument("--case", action="append", choices=CASES)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=6)
+    parser.add_argument("--seconds", type=int, default=15)
     uvloop.run(run(parser.parse_args()))
