@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from gateway.errors import StartupError
+
+_NUMERIC = "rpm|tpm|weight|priority|max_concurrency|total|first_output"
 
 
 def import_litellm(
@@ -26,67 +29,82 @@ def import_litellm(
 
     from gateway.catalog.loading import parse_file
     from gateway.catalog.problems import CatalogError
-    from gateway.cli.admin_client import read_object
-    from gateway.migration.litellm_models import Models, mapping, present, text
-    from gateway.migration.litellm_tenants import Tenants
+    from gateway.migration.litellm import convert
 
-    config = read_object(file)
+    config = _config(file)
     if not isinstance(config.get("model_list"), list):
         raise StartupError(f"{file} has no model_list, so it is not a LiteLLM config.")
-    notes: list[str] = []
-    models = Models(config, notes)
-    tenants = Tenants(models.groups, datetime.now(UTC).date(), notes)
-    general = mapping(config.get("general_settings"))
-    if master_key := general.pop("master_key", None):
-        tenants.add("master", "master", {})["keys"].append(text(master_key))
-    known = ("model_list", "credential_list", "litellm_settings", "router_settings", "general_settings")
-    if rest := [*(f"general_settings.{name}" for name in general), *(name for name in config if name not in known)]:
-        notes.append(f"not carried over: {', '.join(rest)}")
-    for row in _rows(teams, "teams"):
-        tenants.add_team(row)
-    for number, row in enumerate(_rows(keys, "keys"), 1):
-        tenants.add_key(number, row)
-
-    catalog = {
-        "prices_file": prices and str(prices.resolve()),
-        "providers": list(models.providers.values()),
-        "models": list(models.models.values()),
-        "tenants": list(tenants.tenants.values()),
-    }
+    price_list = _json(prices) if prices else {}
+    if not isinstance(price_list, dict):
+        raise StartupError(f"{prices} should be a JSON object of models and their prices.")
+    catalog, notes = convert(config, _rows(teams, "teams"), _rows(keys, "keys"), price_list, datetime.now(UTC).date())
+    if prices:
+        catalog = {"prices_file": str(prices.resolve())} | catalog
     # Through JSON, so that what two targets share is written twice and not as a YAML alias.
-    written = yaml.safe_dump(json.loads(json.dumps(present(catalog), default=str)), sort_keys=False, allow_unicode=True)
+    written = yaml.safe_dump(json.loads(json.dumps(catalog, default=str)), sort_keys=False, allow_unicode=True)
     _write(written, output)
     for note in notes:
         print("".join(c if c.isprintable() else "?" for c in note), file=sys.stderr)
     try:
-        parse_file(written.encode(), output or Path("the catalog"), _Placeholders())
+        parse_file(written.encode(), output or Path("the catalog"), _placeholders(written))
     except CatalogError as error:
         raise StartupError(f"The catalog is written, but needs these put right:\n{error}") from None
-    print(f"Carried over {len(models.models)} models and {len(tenants.tenants)} tenants.", file=sys.stderr)
+    models, tenants = catalog.get("models", []), catalog.get("tenants", [])
+    key_count = sum(len(tenant["keys"]) for tenant in tenants)
+    print(f"Carried over {len(models)} models, {len(tenants)} tenants and {key_count} keys.", file=sys.stderr)
 
 
-class _Placeholders(dict[str, str]):
-    """The variables need not be set where the conversion runs. A URL passes for a key or a region too."""
+def _placeholders(catalog: str) -> dict[str, str]:
+    """The variables need not be set where the conversion runs, so each stands for what its field takes."""
+    fillers = (("", "http://{}"), ("region: ", "region"), (f"(?:{_NUMERIC}): ", "1"))  # a URL passes for a key too
+    return {
+        name: filler.format(name) for field, filler in fillers for name in re.findall(field + r"\$\{(\w+)\}", catalog)
+    }
 
-    def get(self, name: str, default: Any = None) -> str:
-        return "region" if "REGION" in name else f"http://{name}"
+
+def _config(root: Path) -> dict[str, Any]:
+    """With its `include` files, merged as LiteLLM does: lists are joined, and anything else is replaced."""
+    from gateway.cli.admin_client import read_object
+
+    config: dict[str, Any] = {}
+    pending, seen = [root], set()
+    while pending:
+        path = pending.pop(0)
+        if (real := os.path.realpath(path)) in seen:
+            continue
+        seen.add(real)
+        part = read_object(path)
+        included = part.pop("include", None) or []
+        if not isinstance(included, list) or not all(isinstance(name, str) and name.isprintable() for name in included):
+            raise StartupError(f"{path}: include should be a list of files.")
+        pending += (path.absolute().parent / name for name in included)
+        for name, value in part.items():
+            joins = isinstance(value, list) and isinstance(config.get(name), list)
+            config[name] = config[name] + value if joins else value
+    return config
+
+
+def _json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes().strip() or b"[]")  # psql prints nothing for an empty table
+    except OSError as error:
+        raise StartupError(f"{path} cannot be read: {error.strerror}") from None
+    except (ValueError, RecursionError):
+        raise StartupError(f"{path} is not JSON.") from None
 
 
 def _rows(path: Path | None, name: str) -> list[dict[str, Any]]:
     """An array of rows, as psql or LiteLLM's API gives it."""
     if path is None:
         return []
-    try:
-        document = json.loads(path.read_bytes().strip() or b"[]")
-    except OSError as error:
-        raise StartupError(f"{path} cannot be read: {error.strerror}") from None
-    except (ValueError, RecursionError):
-        raise StartupError(f"{path} is not JSON.") from None
+    document = _json(path)
     rows = document.get(name) if isinstance(document, dict) else document
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise StartupError(f"{path} should be an array of whole {name}; from the API, ask for return_full_object=true.")
     if isinstance(document, dict) and document.get("total_pages") not in (None, 0, 1):
         raise StartupError(f"{path} is one page of several. Join them into one array, or export from the database.")
+    if rows and any("token" in row for row in rows) != (name == "keys"):
+        raise StartupError(f"{path} does not hold {name}: keys have a 'token', and teams have none.")
     return rows
 
 

@@ -28,6 +28,7 @@ _PROVIDERS = {
     **dict.fromkeys(("openai_like", "custom_openai", "lm_studio", "litellm_proxy"), ("openai_compatible", None, None)),
 }
 _BARE_NAMES = ((r"gpt-|chatgpt-|o\d|text-embedding-|whisper-|tts-|dall-e-", "openai"), (r"claude-", "anthropic"))
+_LEAST_WEIGHT = 0.001  # an endpoint cannot weigh 0
 _DEFAULTS = ("temperature", "top_p", "max_tokens", "max_completion_tokens", "seed", "stop", "reasoning_effort")
 
 
@@ -35,6 +36,15 @@ def text(value: Any) -> str:
     """A value as the catalog spells it."""
     found = re.fullmatch(r"os\.environ/(\w+)", str(value))
     return f"${{{found[1]}}}" if found else str(value).replace("${", "$${")
+
+
+def _spelled(value: Any) -> Any:
+    """LiteLLM takes `os.environ/` in place of any value, at any depth."""
+    if isinstance(value, dict):
+        return {name: _spelled(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_spelled(item) for item in value]
+    return text(value) if isinstance(value, str) else value
 
 
 def mapping(value: Any) -> Json:
@@ -50,28 +60,41 @@ def present(fields: Json) -> Json:
 
 
 class Models:
-    def __init__(self, config: Json, notes: list[str]) -> None:
+    def __init__(self, config: Json, prices: Json, notes: list[str]) -> None:
         self.providers: dict[str, Json] = {}  # by what they are made of, so that deployments can share one
         self.models: dict[str, Json] = {}
         self.groups: defaultdict[str, list[str]] = defaultdict(list)  # LiteLLM's access groups
-        self._notes, self._types = notes, Counter[str]()
+        self._prices, self._notes, self._types = prices, notes, Counter[str]()
         self._credentials = {
-            entry.get("credential_name"): mapping(entry.get("credential_values"))
+            str(entry.get("credential_name")): mapping(entry.get("credential_values"))
             for entry in map(mapping, items(config.get("credential_list")))
         }
-        for index, entry in enumerate(items(config.get("model_list"))):
-            self._deployment(f"model_list[{index}]", mapping(entry))
+        entries = [mapping(entry) for entry in items(config.get("model_list"))]
+        self._last_order: dict[str, int] = {}  # a deployment with no order comes after those that have one
+        for entry in entries:
+            if type(order := mapping(entry.get("litellm_params")).get("order")) is int:
+                name = str(entry.get("model_name"))
+                self._last_order[name] = max(order + 1, self._last_order.get(name, 0))
+        for index, entry in enumerate(entries):
+            self._deployment(f"model_list[{index}]", entry)
         for section in ("litellm_settings", "router_settings"):
             self._settings(section, mapping(config.get(section)))
 
     def _deployment(self, at: str, entry: Json) -> None:
-        params, info = mapping(entry.get("litellm_params")), mapping(entry.get("model_info"))
-        params = self._credentials.get(str(params.pop("litellm_credential_name", "")), {}) | params
-        name, model = str(entry.get("model_name", "")), str(params.pop("model", ""))
+        params, info = mapping(entry.pop("litellm_params", None)), mapping(entry.pop("model_info", None))
+        credential = str(params.pop("litellm_credential_name", None) or "")
+        name, model = str(entry.pop("model_name", None) or ""), str(params.pop("model", None) or "")
+        limits = present({field: info.get(field) for field in ("rpm", "tpm")})
+        # An entry's other fields, such as rpm, mean what they would among its params.
+        params = {"order": self._last_order.get(name)} | limits | entry | self._credentials.get(credential, {}) | params
         vendor, model = _split(model, params.pop("custom_llm_provider", None))
         if not (name and model):
             return self._notes.append(f"{at}: left out, as it has no model_name or no model")
         at = f"{at} ({name})"
+        if info.get("team_id") or info.get("blocked"):
+            return self._notes.append(f"{at}: left out, as it is blocked or is one team's own")
+        if credential and credential not in self._credentials:
+            return self._notes.append(f"{at}: left out, as its litellm_credential_name is not in credential_list")
         if vendor not in _PROVIDERS:
             return self._notes.append(f"{at}: left out, as there is no provider type for '{vendor or model}'")
         if "*" in model and model != name and (model != "*" or name != "*"):
@@ -88,8 +111,8 @@ class Models:
             "provider": provider,
             "model": None if "*" in model else text(base_model or model),
             "context_window": info.get("max_input_tokens"),
-            "params": present(changes),
-            "price": self._price(at, info | params),
+            "params": _spelled(present(changes)),
+            "price": self._price(at, info | params) or self._listed_price(at, vendor, model),
         }
         self.models.setdefault(name, {"name": name, "targets": []})["targets"].append(present(target))
         for group in items(info.get("access_groups")):
@@ -110,6 +133,7 @@ class Models:
         headers = mapping(params.pop("extra_headers", None)) | {"OpenAI-Organization": params.pop("organization", None)}
         version, region = params.pop("api_version", None), params.pop("aws_region_name", None)
         limits = present({"rpm": params.pop("rpm", None), "tpm": params.pop("tpm", None)})
+        weight = params.pop("weight", None)
         endpoint = {
             "name": "default",
             "url": url,
@@ -119,16 +143,16 @@ class Models:
             "api_version": version and text(version),
             "headers": {name: text(value) for name, value in present(headers).items()},
             "model_map": {base_model: text(model)} if base_model else None,
-            "weight": params.pop("weight", None),
-            "max_concurrency": params.pop("max_parallel_requests", None),
-            "limits": limits,
+            "weight": _LEAST_WEIGHT if weight == 0 else _spelled(weight),
+            "max_concurrency": _spelled(params.pop("max_parallel_requests", None)),
+            "limits": _spelled(limits),
         }
         timeouts = present({"total": params.pop("timeout", None), "first_output": params.pop("stream_timeout", None)})
         provider = present(
             {
                 "type": kind,
-                "priority": params.pop("order", None),
-                "timeouts": timeouts,
+                "priority": _spelled(params.pop("order", None)),
+                "timeouts": _spelled(timeouts),
                 "endpoints": [present(endpoint)],
             }
         )
@@ -148,15 +172,31 @@ class Models:
             self._notes.append(f"{at}: its price is not carried over, as it is not a number for each token")
         return {name: _floats(value) for name, value in price.items()}
 
+    def _listed_price(self, at: str, vendor: str, model: str) -> Json:
+        """The catalog finds a price by its provider's type, which for these is not the vendor's name."""
+        if _PROVIDERS[vendor][0] != "openai_compatible":
+            return {}
+        return self._price(at, mapping(self._prices.get(f"{vendor}/{model}")))
+
     def _settings(self, section: str, settings: Json) -> None:
-        for fallback in items(settings.pop("fallbacks", None)) + items(settings.pop("context_window_fallbacks", None)):
+        fallbacks = {
+            name: others for one in items(settings.pop("fallbacks", None)) for name, others in mapping(one).items()
+        }
+        default = items(settings.pop("default_fallbacks", None))
+        if default := items(fallbacks.pop("*", None)) or default:  # for each model that has none of its own
+            fallbacks = dict.fromkeys(self.models, default) | fallbacks
+        for fallback in (fallbacks, *items(settings.pop("context_window_fallbacks", None))):
             for name, others in mapping(fallback).items():
                 self._fall_back(f"{section}.fallbacks", name, items(others))
         for alias, meaning in mapping(settings.pop("model_group_alias", None)).items():
-            if model := self.models.get(str(mapping(meaning).get("model", meaning))):
-                model.setdefault("aliases", []).append(alias)
+            at = f"{section}.model_group_alias: '{alias}'"
+            model = self.models.get(str(mapping(meaning).get("model", meaning)))
+            if not model:
+                self._notes.append(f"{at} names no model that was carried over")
+            elif alias in self.models or "*" in alias + model["name"]:
+                self._notes.append(f"{at} is left out, as it is a model's name too, or involves a pattern")
             else:
-                self._notes.append(f"{section}.model_group_alias: '{alias}' names no model that was carried over")
+                model.setdefault("aliases", []).append(alias)
         if type(retries := settings.pop("num_retries", None)) is int:
             for model in self.models.values():
                 model["max_attempts"] = min(100, max(retries + 1, len(model["targets"])))
@@ -165,8 +205,10 @@ class Models:
 
     def _fall_back(self, at: str, name: str, others: list[Any]) -> None:
         for other in map(str, others):
-            if name not in self.models or other not in self.models:
-                self._notes.append(f"{at}: '{name}' to '{other}' is left out, as one of them was not carried over")
+            if other == name:
+                continue
+            if name not in self.models or other not in self.models or "*" in other:
+                self._notes.append(f"{at}: '{name}' to '{other}' is left out, as one of them is not a model here")
                 continue
             model = self.models[name]
             spares = [t | {"fallback_only": True} for t in self.models[other]["targets"] if "fallback_only" not in t]

@@ -1,12 +1,13 @@
 """LiteLLM's teams and keys, as tenants. It stores the same hash of a key as we do, so no key need change."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from datetime import date
 from typing import Any
 
 from gateway.catalog.values import parse_duration
-from gateway.migration.litellm_models import Json, items, mapping, present
+from gateway.migration.litellm_models import Json, items, mapping, present, text
 
 _PERIODS = {"daily": "day", "weekly": "week", "monthly": "month", "1mo": "month"}
 _PERIOD_DAYS = {"day": 1, "week": 7, "month": 30}
@@ -15,7 +16,10 @@ _EVERYTHING = ("all-proxy-models", "all-team-models", "*")
 _LOST = (
     *("access_group_ids", "aliases", "allowed_routes", "budget_id", "budget_limits", "model_max_budget"),
     *("organization_id", "policies", "project_id", "router_settings", "tpd_limit"),
+    *("default_team_member_models", "model_id", "object_permission_id"),
 )
+_LOST_METADATA = re.compile("limit|guardrail|budget|allowed|enforced")
+_UI_TEAM = "litellm-dashboard"
 
 
 class Tenants:
@@ -23,11 +27,22 @@ class Tenants:
         self.tenants: dict[str, Json] = {}  # by team, or by the user of keys that have none
         self._groups, self._today, self._notes = groups, today, notes
         self._names: set[str] = set()
+        self._hashes: set[str] = set()
 
-    def add(self, owner: str, name: str, terms: Json) -> Json:
+    def add_master(self, key: str) -> None:
+        keys = self._add("master", "master", {})["keys"]
+        if key.startswith("os.environ/"):
+            keys.append(text(key))
+        else:
+            self._hashes.add(digest := hashlib.sha256(key.encode(errors="replace")).hexdigest())
+            keys.append({"sha256": digest})
+
+    def _add(self, owner: str, name: str, terms: Json) -> Json:
         name = base = re.sub(r"[/{}\x00-\x1f]|^\.+$", "-", name).strip()[:200] or "team"
+        number = 1
         while name in self._names:
-            name = f"{base}-{len(self._names) + len(name)}"
+            number += 1
+            name = f"{base}-{number}"
         self._names.add(name)
         return self.tenants.setdefault(owner, {"name": name, **terms, "keys": []})
 
@@ -37,7 +52,7 @@ class Tenants:
         if row.get("blocked") or not team:
             self._notes.append(f"team '{name}': left out with its keys, as it is blocked or has no team_id")
         else:
-            self.add(f"team {team}", name, self._terms(f"team '{name}'", row))
+            self._add(f"team {team}", name, self._terms(f"team '{name}'", row))
 
     def add_key(self, number: int, row: Json) -> None:
         at = f"key {number}" + (f" ({row['key_alias']})" if row.get("key_alias") else "")
@@ -46,20 +61,25 @@ class Tenants:
             self._notes.append(f"{at}: left out, as its 'token' is not a SHA-256 hash")
         elif row.get("blocked"):
             self._notes.append(f"{at}: left out, as it is blocked")
+        elif token in self._hashes:
+            self._notes.append(f"{at}: left out, as it repeats an earlier key or the master key")
+        elif team == _UI_TEAM:
+            self._notes.append(f"{at}: left out, as it is a sign-in to LiteLLM's UI")
         elif team and f"team {team}" not in self.tenants:
-            self._notes.append(f"{at}: left out, as its team was not carried over")
+            self._notes.append(f"{at}: left out, as its team is blocked or is not in --teams")
         else:
             owner = f"team {team}" if team else f"user {user}" if user else f"key {number}"
             if owner not in self.tenants:
-                self.add(owner, f"user-{user}" if user else str(row.get("key_alias") or f"key-{number}"), {})
+                self._add(owner, f"user-{user}" if user else str(row.get("key_alias") or f"key-{number}"), {})
                 if user:
                     self._notes.append(f"{at}: has no team; its user's own budget and models are not carried over")
-            key = {"sha256": token, "name": row.get("key_alias"), "expires_at": row.get("expires")}
+            self._hashes.add(token)
+            key = {"sha256": token, "name": row.get("key_alias") or None, "expires_at": row.get("expires")}
             self.tenants[owner]["keys"].append(present(key) | self._terms(at, row))
 
     def _terms(self, at: str, row: Json) -> Json:
         lost = [field for field in _LOST if row.get(field) and row[field] != "{}"]
-        lost += (f"metadata.{field}" for field in mapping(row.get("metadata")) if re.search("limit|guardrail", field))
+        lost += (f"metadata.{field}" for field in mapping(row.get("metadata")) if _LOST_METADATA.search(field))
         if lost:
             self._notes.append(f"{at}: not carried over: {', '.join(lost)}")
         limits = {
@@ -92,7 +112,9 @@ class Tenants:
             if days != _PERIOD_DAYS[period]:
                 usd = round(usd * _PERIOD_DAYS[period] / days, 6)
                 self._notes.append(f"{at}: its budget for each {duration[:20]} has become ${usd:g} a {period}")
-        spent = row.get("spend")
+        # Spend that LiteLLM was due to reset belongs to a period that has ended.
+        is_over = duration and str(row.get("budget_reset_at") or "9")[:10] < self._today.isoformat()
+        spent = None if is_over else row.get("spend")
         carried = {"usd": round(spent, 9), "day": self._today} if isinstance(spent, int | float) and spent > 0 else None
         return present({"usd": usd, "period": period, "carried": carried})
 

@@ -2,10 +2,12 @@ import hashlib
 import json
 import subprocess
 import sys
+from datetime import date
 
 import pytest
 
 from gateway.catalog.loading import load_file
+from gateway.migration import litellm
 from tests.support.processes import clean_env
 from tests.support.upstream import MODEL
 
@@ -114,3 +116,95 @@ def test_a_budget_with_no_prices_is_reported_and_what_is_not_a_config_is_refused
     assert (done.returncode, "has no price" in done.stderr, "${OPENAI_API_KEY}" in done.stdout) == (1, True, True)
     done = convert("providers: []")
     assert (done.returncode, done.stdout, "no model_list" in done.stderr) == (1, "", True)
+
+
+def deployment(name, model="gpt-4o", **params):
+    return {"model_name": name, "litellm_params": {"model": model, **params}}
+
+
+def converted(*model_list, teams=(), keys=(), prices=None, **sections):
+    config = {"model_list": list(model_list), **sections}
+    catalog, notes = litellm.convert(config, list(teams), list(keys), prices or {}, date(2030, 1, 15))
+    return catalog, "\n".join(notes)
+
+
+def test_included_files_are_merged_once_and_any_field_may_be_a_variable(convert, tmp_path):
+    varied = {"tpm": "os.environ/TPM", "timeout": "os.environ/WAIT", "extra_body": {"user": "os.environ/WHO"}}
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/a.yaml").write_text(
+        json.dumps({"include": ["b.yaml"], "model_list": [deployment("a", weight=0, **varied)]})
+    )
+    (tmp_path / "parts/b.yaml").write_text(json.dumps({"include": ["a.yaml"], "model_list": [deployment("b")]}))
+    done = convert("include: [parts/a.yaml]", "--output", "out.yaml")
+    assert (done.returncode, "serves any caller" in done.stderr) == (0, True), done.stderr
+    variables = {"TPM": "900", "WAIT": "30", "WHO": "me", "OPENAI_API_KEY": "dummy"}
+    catalog = load_file(tmp_path / "out.yaml", variables).catalog
+    assert [model.name for model in catalog.models] == ["a", "b"]
+    assert catalog.providers[0].endpoints[0].limits.tpm == 900
+    assert catalog.models[0].targets[0].params.default == {"user": "me"}
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "message"),
+    [
+        ("include: [absent.yaml]", (), "absent.yaml cannot be read"),
+        ("include: a.yaml", (), "list of files"),
+        ("model_list: []", ("--keys", "teams"), "does not hold keys"),
+        ("model_list: []", ("--prices", "teams"), "models and their prices"),
+        ('model_list: [{api_key: "dummy-secret', (), "not valid YAML"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(convert, config, flags, message):
+    done = convert(config, *flags)
+    assert (done.returncode, done.stdout, message in done.stderr, "secret" in done.stderr) == (1, "", True, False)
+
+
+def test_a_deployment_is_not_opened_to_other_teams_or_given_another_key():
+    catalog, notes = converted(
+        deployment("private") | {"model_info": {"team_id": "t1"}},
+        deployment("stored", litellm_credential_name="in-the-database"),
+    )
+    assert ("models" in catalog, "one team's own" in notes, "not in credential_list" in notes) == (False, True, True)
+
+
+def test_a_deployment_with_no_order_comes_last_and_limits_are_read_beside_the_params():
+    catalog, _ = converted(deployment("a") | {"rpm": 5}, deployment("a", order=1))
+    assert [provider["priority"] for provider in catalog["providers"]] == [2, 1]
+    assert catalog["providers"][0]["endpoints"][0]["limits"] == {"rpm": 5}
+
+
+@pytest.mark.parametrize(
+    "settings", [{"fallbacks": [{"*": ["c"]}, {"b": ["a"]}]}, {"default_fallbacks": ["c"], "fallbacks": [{"b": ["a"]}]}]
+)
+def test_default_fallbacks_go_to_the_models_that_have_none(settings):
+    models = [deployment(name, f"gpt-{name}") for name in "abc"]
+    catalog, notes = converted(*models, router_settings=settings | {"model_group_alias": {"a": "b"}})
+    targets = [[target["model"] for target in model["targets"]] for model in catalog["models"]]
+    assert targets == [["gpt-a", "gpt-c"], ["gpt-b", "gpt-a"], ["gpt-c"]]
+    assert "'a' is left out" in notes
+
+
+def test_a_compatible_vendors_price_is_copied_from_the_list():
+    prices = {"groq/llama": {"input_cost_per_token": 1e-6, "output_cost_per_token": 2e-6}}
+    catalog, _ = converted(deployment("a", "groq/llama"), prices=prices)
+    assert catalog["models"][0]["targets"][0]["price"] == {"input": 1, "output": 2}
+
+
+def test_the_master_key_is_kept_once_as_a_hash_and_lost_restrictions_are_listed():
+    keys = [key("sk-master"), key("sk-a", key_alias="", metadata={"enforced_params": ["user"]})]
+    catalog, notes = converted(keys=keys, general_settings={"master_key": "sk-master"})
+    assert [tenant["keys"] for tenant in catalog["tenants"]] == [[{"sha256": row["token"]}] for row in keys]
+    assert "metadata.enforced_params" in notes
+
+
+def test_spend_of_a_period_that_has_ended_is_not_carried():
+    terms = {"max_budget": 5, "budget_duration": "1d", "spend": 5}
+    teams = [{"team_id": day, "budget_reset_at": f"2030-01-{day}T00:00:00", **terms} for day in ("10", "16")]
+    catalog, _ = converted(teams=teams)
+    assert ["carried" in tenant["budget"] for tenant in catalog["tenants"]] == [False, True]
+
+
+def test_teams_with_one_alias_get_names_of_their_own():
+    teams = [{"team_id": f"t{n}", "team_alias": alias} for n, alias in enumerate(("a-4", "a-6", "a", "a"))]
+    catalog, _ = converted(teams=teams)
+    assert [tenant["name"] for tenant in catalog["tenants"]] == ["a-4", "a-6", "a", "a-2"]
