@@ -4,9 +4,10 @@ import hashlib
 import secrets
 import time
 from collections.abc import Container
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
+
+from msgspec import Struct
 
 from providers.base import Site, with_query
 from providers.bedrock import Bedrock
@@ -71,8 +72,7 @@ _QUERY_NAMES = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Steering:
+class Steering(Struct, frozen=True):
     """What the gateway adds to a request for the sake of the upstream's cache, or takes from it to move it."""
 
     prompt_cache_key: str | None = None  # for OpenAI and Azure, if the caller sent none

@@ -1,16 +1,16 @@
 """The contract between a request's life cycle and whatever reads an upstream's reply."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from providers import sse
 from providers.failures import Failure, broken
 from providers.usage import Usage
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct):
     """A reply that was not streamed."""
 
     body: bytes  # for the client

@@ -1,7 +1,8 @@
 """Server-sent events: bytes in, whole events out."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 MAX_EVENT_BYTES = 64 << 20  # an event may hold a whole generated image
 
@@ -13,8 +14,7 @@ class EventTooLarge(Exception):
     """The upstream sent more than MAX_EVENT_BYTES without ending an event."""
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(Struct, frozen=True):
     name: bytes
     data: bytes
     raw: bytes  # the event as framed, blank line included

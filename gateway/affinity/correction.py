@@ -3,7 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from gateway.affinity.keys import Keys
 from gateway.affinity.retention import Retention

@@ -1,10 +1,10 @@
 """A request's affinity keys."""
 
 from array import array
-from dataclasses import dataclass
 from typing import Any
 
 import orjson
+from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from gateway.affinity import ladder
@@ -17,8 +17,7 @@ from providers.usage import BYTES_PER_TOKEN
 MAX_CACHE_TTL = 24 * 3600.0
 
 
-@dataclass(slots=True)
-class Keys:
+class Keys(Struct):
     tokens: int  # an estimate of the prompt's length
     tag: int  # the hash of an explicit key, a session id or a hint; 0 if there is none
     tag_kind: TagKind | None

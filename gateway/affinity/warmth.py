@@ -1,12 +1,11 @@
 """What the index's answer means for each cache."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from msgspec import Struct
 
 from gateway.affinity.keys import Keys
 
 
-class Found(NamedTuple):
+class Found(Struct, frozen=True):
     """Positions count along `Keys.lookup` from 1, so a smaller one is a longer prefix; 0 is none."""
 
     cache: int
@@ -14,36 +13,33 @@ class Found(NamedTuple):
     whole_position: int  # the longest that was a whole earlier request
 
 
-class Step(NamedTuple):
+class Step(Struct, frozen=True):
     position: int
     age: float  # seconds since it was last sent to this cache; 0 if that request never got an answer
 
 
-@dataclass(slots=True)
-class Match:
+class Match(Struct):
     """The index's answer to a lookup."""
 
-    found: list[Found] = field(default_factory=list)
+    found: list[Found] = []
     shared_position: int = 0  # the longest widely shared prefix
     tag_cache: int | None = None
     tag_tokens: int = 0  # the length of the last prompt sent under the tag
     tag_shared: bool = False  # the tag has come with many prompts that extend nothing
     tag_age: float = 0
     # By cache: its longest prefix, then each shorter one that it was sent more recently.
-    steps: dict[int, list[Step]] = field(default_factory=dict)
+    steps: dict[int, list[Step]] = {}
 
 
-@dataclass(slots=True)
-class Warm:
+class Warm(Struct):
     tokens: int  # how much of the prompt this cache is expected to hold
     known_by: str  # explicit, session or prefix
     holder: bool  # this conversation lives here
     age: float | None = None  # seconds since the match was last sent there; None if that request got no answer
 
 
-@dataclass(slots=True)
-class Warmth:
-    caches: dict[int, Warm] = field(default_factory=dict)
+class Warmth(Struct):
+    caches: dict[int, Warm] = {}
     shared_tokens: int = 0  # the opening that many conversations share
 
 
@@ -53,13 +49,13 @@ def interpret(keys: Keys, match: Match) -> Warmth:
     # Only the latest turn's cache holds the conversation; one that it moved away from has an older copy.
     latest = max((tokens_at[found.whole_position] for found in match.found), default=0)
     caches = {
-        cache: Warm(
-            tokens_at[position],
+        found.cache: Warm(
+            tokens_at[found.position],
             "prefix",
-            shared < latest == tokens_at[whole_position],
-            match.steps[cache][0].age or None,
+            shared < latest == tokens_at[found.whole_position],
+            match.steps[found.cache][0].age or None,
         )
-        for cache, position, whole_position in match.found
+        for found in match.found
     }
     if match.tag_cache is None or keys.tag_kind is None:
         return Warmth(caches, shared)

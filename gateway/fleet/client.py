@@ -10,12 +10,12 @@ import base64
 import socket
 import ssl
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import aiohttp
 from aiohttp.connector import Connection
+from msgspec import Struct
 from multidict import CIMultiDictProxy
 from yarl import URL
 
@@ -37,8 +37,7 @@ _READ_BUFFER = 1 << 16  # reading pauses at twice this, which is what a slow cli
 _OWN_HEADERS = {"user-agent": f"warmgate/{__version__}", "accept": "*/*", "accept-encoding": "identity"}
 
 
-@dataclass(slots=True)
-class Progress:
+class Progress(Struct):
     """How far a request got."""
 
     connected: bool = False

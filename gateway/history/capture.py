@@ -123,7 +123,8 @@ def _visit(record: Record, placement: Placement, usage: Usage) -> Visit:
         visit.partial = placement.bonds.continues_stored
     if placement.match and placement.match.found:
         best = 1 << 30
-        for cache, position, _ in placement.match.found:
+        for found in placement.match.found:
+            cache, position = found.cache, found.position
             if position and (position < best or (position == best and cache == route.cache)):
                 best, visit.indexed_cache, visit.indexed_tokens = position, cache, keys.lookup_tokens[position - 1]
     return visit

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
+
+from msgspec import Struct
 
 from gateway.catalog.snapshot import Route
 from gateway.fleet.client import UPSTREAM_ERRORS, Progress, Response, UpstreamClient, failure_of, read_up_to
@@ -23,8 +25,7 @@ _LINGER_SECONDS = 1.0
 _RETURNED_HEADERS = ("x-codex-turn-state", "content-disposition")
 
 
-@dataclass(slots=True)
-class Ending:
+class Ending(Struct):
     """What the client has yet to get. It is sent after the request is settled."""
 
     data: bytes

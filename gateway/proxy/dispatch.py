@@ -2,7 +2,8 @@
 
 import random
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.scheduling.contracts import Candidate, Request
 from gateway.state.contract import Bid, Booked, Fleet, KeyLimits, Offer, Refused
@@ -12,7 +13,7 @@ from gateway.state.tickets import Ticket
 _BEST, _SAMPLE = 8, 8
 
 
-class Booking(NamedTuple):
+class Booking(Struct, frozen=True):
     candidate: Candidate
     offer: Offer
     suspect: bool  # it has failed lately

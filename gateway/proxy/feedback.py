@@ -1,8 +1,9 @@
 """What a settled request teaches about its endpoint: its pace, and whether the index was right."""
 
 import time
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from gateway.proxy.services import Services
 from gateway.scheduling.contracts import Candidate
@@ -12,8 +13,7 @@ if TYPE_CHECKING:
     from gateway.proxy.placement import Placement
 
 
-@dataclass(slots=True)
-class Sent:
+class Sent(Struct):
     candidate: Candidate
     at: float  # by time.monotonic
     wait: float | None = None  # until its first output

@@ -220,7 +220,7 @@ class Placement:
     def served(self, reply_headers: Mapping[str, str]) -> None:
         """The booked endpoint has begun to answer."""
         assert self.booking
-        candidate, offer, suspect, _ = self.booking
+        candidate, offer = self.booking.candidate, self.booking.offer
         if self.sent:
             self.sent.wait = time.monotonic() - self.sent.at
         # A failover is recorded only now: had it failed too, the first endpoint would still be the best guess.
@@ -229,7 +229,7 @@ class Placement:
         self._services.doubts.pop(offer.endpoint, None)
         for cooldown in self._doubted:
             self._fleet.cool(cooldown)
-        if suspect:
+        if self.booking.suspect:
             self._fleet.recover(offer)
         for cooldown in penalties.for_rate_headers(reply_headers, offer, self.request.routing.warm_reserve):
             self._fleet.cool(cooldown)

@@ -1,7 +1,8 @@
 """The prefill leg's side of the fleet: its ranking, its booking, and its entry in the index."""
 
 import time
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gateway.affinity.warmth import Match, interpret
 from gateway.catalog.snapshot import Caller, Model, Route, Snapshot

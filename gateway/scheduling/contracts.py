@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, ClassVar, Literal, Protocol
 
+from msgspec import Struct
+
 from gateway.affinity.warmth import Warm
 from gateway.catalog.schema import Routing
 from gateway.catalog.snapshot import Caller, Model, Route
@@ -70,8 +72,7 @@ class Replica:
     faults: PluginFaults = field(default_factory=PluginFaults)
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     id: str
     call: Call
     caller: Caller
@@ -88,11 +89,10 @@ class Request:
     issuers: Container[Route] | None = None  # the routes that can read the state or signatures in it, if it has any
     conversation: int = 0  # the same on each of its turns, whatever the mode; 0 if there is nothing to go by
     shared_uses: int = 0  # how often this replica has seen the widely shared opening
-    replica: Replica = field(default_factory=Replica)
+    replica: Replica = Replica()
 
 
-@dataclass(slots=True, eq=False)
-class Candidate:
+class Candidate(Struct, eq=False):
     """A route with its standing for one request. The booking goes to the cheapest with room in the best tier."""
 
     route: Route

@@ -6,8 +6,11 @@ cancelled while waiting. No call on a request's path raises: Redis's version fal
 """
 
 from collections.abc import Awaitable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
+
+import msgspec
+from msgspec import Struct
 
 from gateway.affinity.warmth import Match
 from gateway.catalog.schema import Period
@@ -28,16 +31,14 @@ class Unavailable(Exception):
 # ---- A tenant's slot
 
 
-@dataclass(slots=True)
-class Probe:
+class Probe(Struct):
     tag: int
     hashes: Sequence[int]  # the longest prefix first
     shared_after: int
     counts: bool = True  # towards its match becoming widely shared
 
 
-@dataclass(slots=True)
-class Recording:
+class Recording(Struct):
     """A prompt is now in `cache`, and (after a failover) is not in `instead_of`."""
 
     cache: int
@@ -49,8 +50,7 @@ class Recording:
     unanswered: bool = False  # the request failed, so the cache may never have read the prompt
 
 
-@dataclass(slots=True)
-class Hold:
+class Hold(Struct):
     """What a running request has reserved of its tenant's and its key's limits."""
 
     id: str
@@ -59,7 +59,7 @@ class Hold:
     cost: int  # nano-dollars
 
 
-class Reading(NamedTuple):
+class Reading(Struct, frozen=True):
     """A meter's last minute, this request included if it was admitted."""
 
     requests: int
@@ -74,23 +74,24 @@ class Denial(NamedTuple):
     retry_after: float = 1.0
 
 
-@dataclass(slots=True)
-class Admission:
+class Admission(Struct):
     denial: Denial | None = None
     readings: Sequence[Reading] = ()  # one for each meter
-    match: Match = field(default_factory=Match)
+    match: Match = msgspec.field(default_factory=Match)
     certain: bool = True  # otherwise Redis is away, and this process judged alone
 
 
-class UsageKey(NamedTuple):
+class UsageKey(Struct, frozen=True, order=True):
     day: str  # YYYY-MM-DD, in UTC
     key: str
     model: str
     endpoint: str
 
+    def overflow(self) -> "UsageKey":
+        return UsageKey(self.day, self.key, OTHER, OTHER)
 
-@dataclass(slots=True)
-class Counters:
+
+class Counters(Struct):
     """Money is in nano-dollars."""
 
     requests: int = 0
@@ -116,10 +117,10 @@ class Counters:
         self.estimated_cost += other.estimated_cost
 
 
-COUNTERS = tuple(counter.name for counter in fields(Counters))
+COUNTERS = Counters.__struct_fields__
 
 
-class Charge(NamedTuple):
+class Charge(Struct, frozen=True):
     key: UsageKey
     counters: Counters
 
@@ -169,7 +170,7 @@ class KeyLimits(NamedTuple):
     concurrency: int
 
 
-class Offer(NamedTuple):
+class Offer(Struct, frozen=True, array_like=True):
     """A candidate, as the booking step needs it."""
 
     endpoint: str
@@ -184,8 +185,7 @@ class Offer(NamedTuple):
     limits: KeyLimits | None = None
 
 
-@dataclass(slots=True)
-class Bid:
+class Bid(Struct):
     id: str  # booking again under an id moves the booking; with no id, nothing is booked or changed
     offers: Sequence[Offer]
     tokens: int = 0  # counted against a key's tpm
@@ -231,7 +231,7 @@ class Scopes(NamedTuple):
 
     @classmethod
     def of(cls, offer: Offer) -> "Scopes":
-        endpoint, account, model = offer[:3]
+        endpoint, account, model = offer.endpoint, offer.account, offer.model
         return cls(endpoint, f"{endpoint}\n{model}", account, f"{account}\n{model}", f"{account}\n{model}\nlow")
 
 

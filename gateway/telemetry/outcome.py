@@ -1,7 +1,8 @@
 """What became of one request, for the log and the metrics."""
 
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
 
 from providers.usage import Usage
 
@@ -21,8 +22,7 @@ class PrefillFailover(Failover):
     """A prefill worker's, within an attempt that may yet succeed."""
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     id: str
     started: float  # by perf_counter
     format: str = ""
@@ -38,8 +38,8 @@ class Outcome:
     queue_depth: int = 0  # when it joined, itself included; 0 if it never waited
     queue_wait: float = 0.0
     attempts: int = 0
-    sent: list[tuple[str, float]] = field(default_factory=list)  # each attempt's endpoint, and seconds from `started`
-    failures: list[Failover] = field(default_factory=list)
+    sent: list[tuple[str, float]] = []  # each attempt's endpoint, and seconds from `started`
+    failures: list[Failover] = []
     status: int = ABANDONED  # what the client was told, or would have been had its stream not begun
     code: str = ""
     ttft: float | None = None

@@ -99,11 +99,11 @@ def refusal(hold: Hold, denial: Denial) -> GatewayError:
 def rate_headers(meters: Sequence[Meter], readings: Sequence[Reading]) -> dict[str, str]:
     """As OpenAI sends them, for whichever of the tenant and the key has less left."""
     requests = tokens = None
-    for meter, (used_requests, used_tokens, reset) in zip(meters, readings, strict=True):
-        if meter.rpm and (requests is None or meter.rpm - used_requests < requests[0]):
-            requests = meter.rpm - used_requests, meter.rpm, reset
-        if meter.tpm and (tokens is None or meter.tpm - used_tokens < tokens[0]):
-            tokens = meter.tpm - used_tokens, meter.tpm, reset
+    for meter, used in zip(meters, readings, strict=True):
+        if meter.rpm and (requests is None or meter.rpm - used.requests < requests[0]):
+            requests = meter.rpm - used.requests, meter.rpm, used.reset
+        if meter.tpm and (tokens is None or meter.tpm - used.tokens < tokens[0]):
+            tokens = meter.tpm - used.tokens, meter.tpm, used.reset
     headers = {}
     for (limit, remaining, until), standing in ((_REQUEST_HEADERS, requests), (_TOKEN_HEADERS, tokens)):
         if standing:

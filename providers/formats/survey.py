@@ -4,8 +4,10 @@ It judges only what every upstream would refuse. Types that it does not know pas
 """
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from providers.formats import seals
 from providers.formats.assets import asset_ids
@@ -48,12 +50,11 @@ class StateRef:
     strippable: bool = False  # the request still makes sense without it
 
 
-@dataclass(slots=True)
-class Survey:
-    required: set[str] = field(default_factory=set)
-    preferred: set[str] = field(default_factory=set)
-    refs: list[StateRef] = field(default_factory=list)
-    other_models: list[str] = field(default_factory=list)  # the tools that name a model of their own
+class Survey(Struct):
+    required: set[str] = set()
+    preferred: set[str] = set()
+    refs: list[StateRef] = []
+    other_models: list[str] = []  # the tools that name a model of their own
     has_ids: bool = True  # false if there is only text, with nowhere for an id or a signature
     media: int = 0
     media_bytes: int = 0

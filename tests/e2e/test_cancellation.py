@@ -12,6 +12,7 @@ from functools import partial
 
 import aiohttp
 import pytest
+from msgspec import structs
 
 from gateway import server
 from gateway.catalog import loading
@@ -113,7 +114,7 @@ async def test_nothing_is_left(rig, redis_server, monkeypatch, streamed, woken):
 
     async def is_cancelled_at(nth):
         monkeypatch.setattr(Job, "run", lambda job: cancelled_run(job, nth))
-        await fleet.book(bid("in the way", offer("x")._replace(endpoint=pool.endpoints[1])))
+        await fleet.book(bid("in the way", structs.replace(offer("x"), endpoint=pool.endpoints[1])))
         asking = asyncio.create_task(ask())
         await eventually(lambda: asking.done() or fleet._waiters._in_redis, "a ticket")
         await fleet.free("in the way")

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from gateway.state.contract import Booked, Cooldown, KeyLimits, Load, Probe, Recording, Refused
 from gateway.state.redis import layout
@@ -82,7 +83,7 @@ async def test_urgency_goes_first_then_arrival(line):
 async def test_nobody_books_past_a_ticket(line):
     await line.join("waiter")
     await line.fleet.free("holder")
-    assert await line.fleet.book(bid("other model", A._replace(model="other"))) == Refused(True, 0)
+    assert await line.fleet.book(bid("other model", structs.replace(A, model="other"))) == Refused(True, 0)
     assert await line.bid(await line.next()) == Booked(0)
     assert await line.fleet.load() == Load({"p/a": 1}, {"p/a": 100})
 
@@ -105,7 +106,7 @@ async def test_a_ticket_is_woken_when_a_cooldown_ends(line):
 async def test_a_ticket_holds_up_only_the_slots_that_it_could_use(line):
     line.fleet.cool(Cooldown("p/b\nm", 60, "wait"))
     await line.join("stuck", A, B, urgency=5)
-    other = B._replace(model="other")
+    other = structs.replace(B, model="other")
     assert await line.fleet.book(bid("newcomer", other)) == Booked(0)
     await line.join("later", other, queue="other")
     assert await line.order("newcomer", 1) == ["later"]
@@ -113,9 +114,9 @@ async def test_a_ticket_holds_up_only_the_slots_that_it_could_use(line):
 
 async def test_tenants_share_by_uncached_tokens(line):
     for index in range(30):
-        await line.join(f"big {index}", A._replace(prefill_tokens=700), tenant="big")
+        await line.join(f"big {index}", structs.replace(A, prefill_tokens=700), tenant="big")
     for index in range(30):
-        await line.join(f"small {index}", A._replace(prefill_tokens=100), tenant="small")
+        await line.join(f"small {index}", structs.replace(A, prefill_tokens=100), tenant="small")
     assert Counter(name.split()[0] for name in await line.order("holder", 24)) == {"big": 6, "small": 18}
 
 
@@ -146,7 +147,7 @@ async def test_a_claim_may_move_and_counts_once_against_a_rate(line):
     assert await line.order("first", 1) == ["stays"]
     await line.fleet.free("stays")
     assert await line.next() == "moves"
-    line.bids["moves"] = replace(line.bids["moves"], offers=(limited._replace(cost=50), B))
+    line.bids["moves"] = structs.replace(line.bids["moves"], offers=(structs.replace(limited, cost=50), B))
     assert await line.bid("moves") == Booked(1)
     assert (await line.fleet.load()).active_requests == {"p/a": 1, "p/b": 1}
 

@@ -1,7 +1,6 @@
 """Calls of one event-loop turn go to Redis together, and must come out as if they had gone one by one."""
 
 import asyncio
-from dataclasses import fields
 
 import pytest
 
@@ -82,6 +81,6 @@ async def test_a_write_that_nobody_awaits_goes_out_alone_and_every_key_of_a_hold
 
 
 def test_every_counter_is_added():
-    ones, total = Counters(*[1] * len(fields(Counters))), Counters()
+    ones, total = Counters(*[1] * len(Counters.__struct_fields__)), Counters()
     total.add(ones)
     assert total == ones

@@ -8,6 +8,8 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from gateway.state.contract import (
     MAX_BACKOFF,
     MAX_COOLDOWNS,
@@ -27,8 +29,7 @@ from gateway.state.memory.window import Window, share
 from gateway.state.tickets import POLL_SECONDS
 
 
-@dataclass(slots=True)
-class Booking:
+class Booking(Struct):
     endpoint: str
     account: str  # empty unless the account has limits
     prefill_tokens: int

@@ -1,12 +1,12 @@
 """Tenants' state in one process."""
 
 from collections.abc import Awaitable, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gateway.state import periods
 from gateway.state.contract import (
     MAX_USAGE_ROWS,
-    OTHER,
     Admission,
     Balance,
     Charge,
@@ -29,7 +29,7 @@ Rows = dict[UsageKey, Counters]
 def add_row(rows: Rows, charge: Charge) -> None:
     key = charge.key
     if key not in rows and len(rows) >= MAX_USAGE_ROWS:
-        key = key._replace(model=OTHER, endpoint=OTHER)
+        key = key.overflow()
     (rows.get(key) or rows.setdefault(key, Counters())).add(charge.counters)
 
 

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import hiredis
+from msgspec import Struct
 
 from gateway.state.redis.scripts import Script
 
@@ -19,8 +19,7 @@ Call = tuple[tuple[Argument, ...], asyncio.Future[Any], Callable[[], object] | N
 pack_command: Callable[[Any], bytes] = hiredis.pack_command  # its own stub allows only one argument
 
 
-@dataclass(slots=True)
-class Command:
+class Command(Struct):
     """Its arguments are `head`, then each call's."""
 
     head: tuple[Argument, ...]

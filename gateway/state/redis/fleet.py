@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
+import msgspec
 import orjson
 
 from gateway.state.contract import Bid, Booked, Cooldown, Load, Offer, Options, Refused
@@ -21,6 +22,8 @@ _ONE_REQUEST = 1 << 36  # as in lua/bookings.lua
 _BID = struct.Struct(">ddB")  # as lua/book.lua reads it: quicker than text, at both ends
 _RENEWAL_BATCH = 1000  # so that no one call holds Redis for long
 
+_encode = msgspec.json.Encoder().encode
+
 
 class RedisFleet:
     def __init__(self, link: Link, options: Options, process: str, lease_ms: int) -> None:
@@ -34,7 +37,7 @@ class RedisFleet:
         self._unfreed: set[str] = set()
 
     def book(self, bid: Bid) -> Awaitable[Booked | Refused]:
-        offers = orjson.dumps(bid.offers, default=tuple)
+        offers = _encode(bid.offers)
         ticket = b""
         if bid.ticket:  # it may have a place or a slot in the fallback, which it keeps unless Redis answers
             self._waiters.forget(bid.id)

@@ -13,7 +13,7 @@ from typing import Any
 
 from gateway.catalog.snapshot import TENANT_METER
 from gateway.state import periods
-from gateway.state.contract import LAZY_SECONDS, MAX_USAGE_ROWS, OTHER, Charge, Options
+from gateway.state.contract import LAZY_SECONDS, MAX_USAGE_ROWS, Charge, Options
 from gateway.state.futures import DONE
 from gateway.state.memory.tenants import Rows, add_row
 from gateway.state.redis.batches import Batch
@@ -67,7 +67,7 @@ class Outbox:
         box = self._boxes.get(tenant) or self._boxes.setdefault(tenant, _Box())
         if charge:
             if (self.rows >= MAX_ROWS or len(box.rows) >= MAX_USAGE_ROWS) and charge.key not in box.rows:
-                charge = Charge(charge.key._replace(model=OTHER, endpoint=OTHER), charge.counters)
+                charge = Charge(charge.key.overflow(), charge.counters)
                 self.dropped += charge.counters.requests
             self.rows -= len(box.rows)
             add_row(box.rows, charge)

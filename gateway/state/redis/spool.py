@@ -10,9 +10,10 @@ import logging
 import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import asdict
 
 from gateway.state import periods
 from gateway.state.contract import Counters, UsageKey
