@@ -5,10 +5,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from gateway.catalog.loading import PROVIDER_VARIABLES
 from gateway.settings import environment
 
 SOURCE_FLAGS = ("--upstream", "--config")
-SOURCE_VARIABLES = ("WARMGATE_CONFIG", "WARMGATE_UPSTREAM", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY")
+SOURCE_VARIABLES = ("WARMGATE_CONFIG", "WARMGATE_UPSTREAM", *(key for key, _ in PROVIDER_VARIABLES.values()))
 
 
 def choose_command(arguments: Sequence[str], variables: Mapping[str, str]) -> str:

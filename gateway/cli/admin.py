@@ -1,7 +1,6 @@
 """`warmgate admin`: the admin API from a shell."""
 
 import inspect
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,12 +11,13 @@ import typer
 from typer import Argument, Option
 
 from gateway.errors import StartupError
+from gateway.files import private
 
 if TYPE_CHECKING:
     from gateway.cli.admin_client import Client
 
 Url = Annotated[str | None, Option("--url", help="The gateway; or set WARMGATE_URL.", show_default="this machine's")]
-Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 File = Annotated[Path, Argument(help="YAML or JSON; - is standard input.")]
 IfMatch = Annotated[str | None, Option(metavar="ETAG", help="Only if it has not changed since you read it.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check the change, and do not make it.")]
@@ -28,7 +28,7 @@ app = typer.Typer(no_args_is_help=True)
 
 
 @app.callback()
-def _options(context: typer.Context, url: Url = None, as_json: Json = False) -> None:
+def _options(context: typer.Context, url: Url = None, as_json: AsJson = False) -> None:
     """Administer a running gateway. The key is WARMGATE_ADMIN_KEY, or else the one in the data directory."""
     context.obj = url, as_json
 
@@ -43,7 +43,7 @@ def _command(group: typer.Typer, name: str, text: str | None = None) -> Callable
     """Gives the function a client as its first argument, and the command --url and --json."""
 
     def register(function: Command) -> Command:
-        def run(*, context: typer.Context, url: Url = None, as_json: Json = False, **arguments: Any) -> None:
+        def run(*, context: typer.Context, url: Url = None, as_json: AsJson = False, **arguments: Any) -> None:
             from gateway.cli.admin_client import Client
 
             function(Client(url or context.obj[0], as_json or context.obj[1]), **arguments)
@@ -275,7 +275,7 @@ def _export(
         sys.stdout.buffer.write(raw)
         return
     try:
-        with open(file, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as output:
+        with open(file, "wb", opener=private) as output:
             output.write(raw)
     except OSError as error:
         raise StartupError(f"{file} cannot be written: {error.strerror}") from None

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from gateway.cli.admin import Json, Url
+from gateway.cli.admin import AsJson, Url
 
 
 def doctor(
@@ -12,7 +12,7 @@ def doctor(
     model: Annotated[str | None, Option(help="Only this model.")] = None,
     days: Annotated[int, Option(min=1, help="How many days, in UTC, ending today; at most 7.")] = 1,
     url: Url = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Ask a running gateway why requests missed their cache, what that cost, and what to change."""
     from gateway.cli.admin_client import Client

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from gateway.errors import StartupError
+from gateway.files import private
 
 _NUMERIC = "rpm|tpm|weight|priority|max_concurrency|total|first_output"
 
@@ -113,7 +114,7 @@ def _write(catalog: str, output: Path | None) -> None:
         sys.stdout.write(catalog)
         return
     try:
-        with open(os.open(output, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as file:
+        with open(output, "x", encoding="utf-8", opener=private) as file:
             file.write(catalog)
     except OSError as error:
         raise StartupError(f"{output} cannot be written: {error.strerror}") from None

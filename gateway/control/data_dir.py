@@ -14,6 +14,7 @@ import orjson
 
 from gateway.control.records import FORMAT
 from gateway.errors import StartupError
+from gateway.files import private
 from gateway.state.redis.catalog import Version
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ def _write_privately(path: Path, content: bytes) -> None:
     """All or nothing. The caller holds a lock."""
     draft = path.with_suffix(".draft")
     draft.unlink(missing_ok=True)
-    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(draft, "xb", opener=private) as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
@@ -76,7 +77,7 @@ class LocalCopy:
     def save(self, saved: Saved) -> None:
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with open(self.path.with_suffix(".lock"), "wb", opener=lambda n, flags: os.open(n, flags, 0o600)) as lock:
+            with open(self.path.with_suffix(".lock"), "wb", opener=private) as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 with contextlib.suppress(OSError, ValueError, KeyError, TypeError), self.path.open("rb") as file:
                     if _head(file.readline()).version[:2] > saved.version[:2]:

@@ -4,6 +4,9 @@ import asyncio
 import contextlib
 import random
 import secrets
+import shlex
+import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -34,9 +37,15 @@ Send a request of your own (any key will do):
   curl -i {url}/v1/chat/completions -H 'content-type: application/json' \\
     -d '{{"model": "{model}", "messages": [{{"role": "user", "content": "Hello"}}]}}'
 One tenant spoils its own cache. Ask the doctor which:
-  {variable}warmgate doctor --url {url}
+  {variable}{program} doctor --url {url}
 Ctrl-C stops it.
 """
+
+
+def _program() -> str:
+    """As the user can type it: after `make run`, it is not on their PATH."""
+    own = Path(sys.executable).with_name("warmgate")
+    return shlex.quote(str(own)) if own.exists() and not shutil.which("warmgate") else "warmgate"
 
 
 async def run_demo(settings: Settings, logs: LogWriter) -> None:
@@ -55,7 +64,8 @@ async def run_demo(settings: Settings, logs: LogWriter) -> None:
         running = await stack.enter_async_context(server.serving(settings, source, logs, cast.GUEST_KEY))
         fragment, variable = (f"#key={made_key}", f"WARMGATE_ADMIN_KEY={made_key} ") if made_key else ("", "")
         url = running.url
-        print(_WELCOME.format(workers=_WORKERS, url=url, model=MODEL, fragment=fragment, variable=variable), flush=True)
+        words = {"url": url, "fragment": fragment, "variable": variable, "program": _program()}
+        print(_WELCOME.format(workers=_WORKERS, model=MODEL, **words), flush=True)
 
         http, tally = await stack.enter_async_context(aiohttp.ClientSession()), Tally()
         users = (converse(http, url, app, user, tally) for app in cast.APPS for user in range(app.users))
