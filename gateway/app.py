@@ -69,7 +69,7 @@ from gateway.telemetry.report import Reporter
 from gateway.telemetry.traces import open_tracer
 
 IN_PROCESS_URL = "memory://"
-# The router finds these in one look-up, and the rest only by trying each shorter path.
+# The catch-all route would serve these too, but the listener has a shortcut for fixed paths.
 _BUSY_PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses", "/v1/messages")
 _ANY_PATH = "/{path:(?s:.*)}"
 
@@ -116,7 +116,7 @@ async def build(
         anonymous = settings.allow_anonymous or is_loopback(settings.host)
         access = StoreAccess(follower, anonymous=anonymous, allowed_hosts=settings.allowed_host)
         queues = Queues(catalog, access, metrics)
-        replica = Replica(settings.region, PluginFaults(lambda plugin: metrics.plugin_faults(plugin).inc()))
+        replica = Replica(settings.region, PluginFaults(metrics.plugin_fault))
         services = Services(state, client, facts, listings, metrics, queues, Corrector(), Paces(facts), replica)
         signals = await _watch_fleet(follower, services, stack)
 

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from providers.formats import decoding, fields, gemini_embeddings, multipart
 from providers.formats.codecs import CLIENTS, UPSTREAMS
@@ -14,7 +16,7 @@ from providers.usage import BYTES_PER_TOKEN
 
 CAPABILITIES = ("tools", "vision", "documents", "audio", "structured_output", "reasoning")
 COUNT_ROUTES = ("responses/input_tokens", "messages/count_tokens")
-MEDIA_TOKENS = 1500  # an allowance for each image, document or recording
+_COUNTED_MEDIA_TOKENS = 1500  # on the high side, since a client that counts tokens does so to stay within a window
 
 _FALLBACK_FIELDS = ("fallbacks", "models")  # Anthropic's and OpenRouter's
 _ID = r"[A-Za-z0-9_-]{1,256}"
@@ -29,8 +31,7 @@ def is_state_route(route: str) -> bool:
     return _STATE_ROUTE.fullmatch(route) is not None
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     """A client's request, checked."""
 
     format: str  # chat, responses, messages, completions, embeddings, or other
@@ -44,11 +45,11 @@ class Call:
     method: str = "POST"
     query: str = ""
     verbatim: bool = False  # it names no model, and goes to its tenant's own account as it is
-    generates: bool = field(init=False)  # a model reads it, as opposed to counting it or looking something up
+    generates: bool = True  # worked out: a model reads it, as opposed to counting it or looking something up
     # Worked out at most once, however many targets are weighed or tried. The keys hold a target's `drop`.
-    _survey: Survey | None = field(default=None, init=False, repr=False, compare=False)
-    _decoded: dict[tuple[str, ...], Request | Invalid] = field(default_factory=dict, init=False, repr=False)
-    _obstacles: dict[tuple[str, tuple[str, ...]], str | None] = field(default_factory=dict, init=False, repr=False)
+    _survey: Survey | None = None
+    _decoded: dict[tuple[str, ...], Request | Invalid] = {}
+    _obstacles: dict[tuple[str, tuple[str, ...]], str | None] = {}
 
     def __post_init__(self) -> None:
         looks_up = self.route in COUNT_ROUTES or (self.format == "responses" and is_state_route(self.route))
@@ -97,7 +98,7 @@ class Call:
 
     def input_estimate(self) -> int:
         found = self.survey()
-        return max(1, (len(self.raw) - found.media_bytes) // BYTES_PER_TOKEN + found.media * MEDIA_TOKENS)
+        return max(1, (len(self.raw) - found.media_bytes) // BYTES_PER_TOKEN + found.media * _COUNTED_MEDIA_TOKENS)
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,7 +43,8 @@ def derive(call: Call, tenant_seed: int, model: str) -> Keys:
     except (orjson.JSONEncodeError, RecursionError):
         raise bad_request("The body is nested too deeply.") from None
     for name in ("cache_control", "prompt_cache_options", "prompt_cache_retention"):
-        chain.note_marker(body.get(name))
+        if name in body:
+            chain.note_marker(body[name])
     hashes, sizes = chain.hashes, chain.sizes
     depths = ladder.to_look_up(len(hashes), chain.head, chain.ends)
     return Keys(
@@ -89,8 +90,7 @@ def _read_messages(kind: str, prompt: Any, chain: Chain) -> None:
         for text in [prompt] if type(prompt) is not list or _is_token_ids(prompt) else prompt:
             chain.add_text(_packed(text) if _is_token_ids(text) else str(text).encode())
     elif type(prompt) is list:
-        for message in prompt:
-            chain.add_message(message)
+        chain.add_messages(prompt)
     elif prompt:
         chain.add_message({"role": "user", "content": prompt})
 

@@ -7,14 +7,15 @@ from xxhash import xxh3_64_intdigest as _hash
 
 from gateway.affinity import sketch
 from gateway.catalog.values import parse_duration
+from providers.formats.survey import TEXT_TYPES
 from providers.usage import BYTES_PER_TOKEN
 
 BLOCK_BYTES = 2048
 MEDIA_TOKENS = 1000  # the allowance for an image, a sound or a file, whatever its size
 MESSAGE_TOKENS = 4  # a chat template's framing of one message
 
+_FRAMING_BYTES = MESSAGE_TOKENS * BYTES_PER_TOKEN
 _BILLING_BLOCK = "x-anthropic-billing-header:"
-_TEXT_TYPES = ("text", "input_text", "output_text")
 _MEDIA_TYPES = ("image_url", "image", "input_image", "input_audio", "audio_url", "video_url", "file", "input_file")
 _SYSTEM_ROLES = ("system", "developer")
 # Fields that clients add, move or renew between turns without changing what the model reads.
@@ -58,6 +59,33 @@ class Chain:
             if self.size >= sketch.MIN_BYTES:
                 self.samples = sketch.of_tools(tools, self.tools, self._seed)
 
+    def add_messages(self, messages: list[Any]) -> None:
+        """`add_message` for each. Most of a long prompt is plain turns, which are done here without its calls."""
+        hashes, sizes = self.hashes, self.sizes
+        for message in messages:
+            if not (
+                self.opening
+                and type(message) is dict
+                and len(message) == 2
+                and type(content := message.get("content")) is str
+                and type(role := message.get("role")) is str
+                and not content.startswith(_BILLING_BLOCK)
+            ):
+                self.add_message(message)
+                continue
+            data, digest, size, head = content.encode(), self._digest, self.size, self.head_hash
+            start, length = 0, len(data)
+            while (end := start + BLOCK_BYTES) <= length:
+                digest, start = _hash(data[start:end], digest), end
+                hashes.append(digest ^ head)
+                sizes.append(size + end)
+            self._digest = digest = _hash(role.encode(), _hash(data[start:], digest) if start < length else digest)
+            self.size = size = size + length + _FRAMING_BYTES
+            hashes.append(digest ^ head)
+            sizes.append(size)
+            self.ends.append(len(hashes))
+            self.messages.append(digest)
+
     def add_message(self, message: Any) -> None:
         if type(message) is not dict:
             message = {"content": message}
@@ -76,7 +104,7 @@ class Chain:
             # SDKs replay a reply with its empty fields spelled out, and in an order of their own.
             if rest := {name: value for name, value in message.items() if value and name not in _NOT_PROMPT}:
                 self._text(orjson.dumps(rest, option=orjson.OPT_SORT_KEYS))
-        self.size += MESSAGE_TOKENS * BYTES_PER_TOKEN
+        self.size += _FRAMING_BYTES
         self._end(role.encode() if type(role) is str else b"", head=role in _SYSTEM_ROLES)
 
     def add_text(self, text: bytes) -> None:
@@ -104,7 +132,7 @@ class Chain:
             elif type(block) is not dict:
                 if block is not None:
                     self._text(orjson.dumps(block))
-            elif (kind := (block := self._unmarked(block)).get("type")) in _TEXT_TYPES and "text" in block:
+            elif (kind := (block := self._unmarked(block)).get("type")) in TEXT_TYPES and "text" in block:
                 self._text(_without_billing_line(str(block["text"])).encode())
             elif kind in _MEDIA_TYPES or (kind == "document" and not _is_plain_text(block)):
                 self._digest = _hash(orjson.dumps(block), self._digest)

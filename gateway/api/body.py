@@ -25,14 +25,16 @@ async def read_body(request: web.Request, limit: int, hold: Callable[[int, int],
         raise bad_request("The body's Content-Encoding is not supported. Send it plain, or as gzip or deflate.")
     if (declared := request.content_length or 0) > limit:
         raise _too_large(limit)
-    pieces, size = [], 0
+    content, pieces, size = request.content, [], 0
     try:
-        while piece := await request.content.readany():
+        while piece := await content.readany():
             pieces.append(piece)
             if (size := size + len(piece)) > limit:
                 raise _too_large(limit)
             if size > SMALL_BODY and hold:
                 hold(size, max(size, declared))
+            if content.at_eof() and not content.exception():
+                break
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise bad_request("The body is cut short, or its chunks are malformed.") from None
     raw = await asyncio.to_thread(b"".join, pieces) if size > bulk.LARGE else b"".join(pieces)

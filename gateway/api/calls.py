@@ -148,10 +148,10 @@ def _check(kind: str, body: dict[str, Any]) -> None:
         if "messages" not in body:  # vLLM embeds conversations too
             _required(body, "input", str, list)
         return
-    if options := _typed(body, "stream_options", dict):
+    if "stream_options" in body and (options := _typed(body, "stream_options", dict)):
         _typed(options, "include_usage", bool, within="stream_options.")
     for name in ("n", *OUTPUT_LIMIT_FIELDS):
-        if not (type(value := body.get(name)) is float and value.is_integer()):
+        if name in body and not (type(value := body[name]) is float and value.is_integer()):
             _typed(body, name, int)
     if kind == "completions":
         _required(body, "prompt", str, list)

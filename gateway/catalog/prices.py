@@ -49,9 +49,9 @@ class Price:
         for rates in self.tiers:
             if usage.input_tokens > rates.above:
                 break
-        cached = min(usage.cached_tokens or 0, usage.input_tokens)
-        written = min(usage.cache_write_tokens, usage.input_tokens - cached)
-        written_1h = min(usage.cache_write_1h_tokens, written)
+        cached = min(usage.cached_tokens, usage.input_tokens) if usage.cached_tokens else 0
+        written = usage.cache_write_tokens and min(usage.cache_write_tokens, usage.input_tokens - cached)
+        written_1h = written and min(usage.cache_write_1h_tokens, written)
         millionths = (
             (usage.input_tokens - cached - written) * rates.input
             + cached * rates.cached_input

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from msgspec import Struct
+
 from gateway.catalog import schema
 from gateway.catalog.patterns import Patterns
 from gateway.catalog.prices import Price, listed_price
@@ -89,16 +91,14 @@ class Model:
     plain_formats: frozenset[str]  # client formats that every route takes as they are, whatever the request holds
 
 
-@dataclass(frozen=True, slots=True)
-class Budget:
+class Budget(Struct, frozen=True):
     period: schema.Period
     limit: int  # nano-dollars
     enforce: bool
     carried: tuple[int, str] | None = None  # spent elsewhere, and on which day
 
 
-@dataclass(frozen=True, slots=True)
-class Meter:
+class Meter(Struct, frozen=True):
     """The limits of a tenant (under the name TENANT_METER) or of one of its keys (under the key's id). 0 is none."""
 
     name: str
@@ -139,11 +139,10 @@ class Caller:
         return self.budgeted or not (self.models.everything and self.tenant.models.everything)
 
     def may_use(self, model: Model, asked: str) -> bool:
+        if self.models.everything and self.tenant.models.everything:
+            return True
         names = (asked,) if model.pattern else (asked, model.name)
-        return all(
-            allowed.everything or any(name in allowed for name in names)
-            for allowed in (self.tenant.models, self.models)
-        )
+        return all(any(name in allowed for name in names) for allowed in (self.tenant.models, self.models))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,5 +1,6 @@
 """A request's fingerprint, and how it relates to the one before it in its conversation."""
 
+from bisect import bisect_left
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -31,11 +32,6 @@ class Turn(Struct, array_like=True, gc=False):
     messages: list[int]  # running hashes of those messages alone
     stored: bool = True  # False: the upstream said that it cached none of it
     displaced: bool = False  # a failure sent it to this endpoint
-
-    def message(self, index: int) -> int | None:
-        if index < FIRST_MESSAGES or self.count == len(self.messages):
-            return self.messages[index]
-        return self.messages[index - self.count] if index >= self.count - LAST_MESSAGES else None
 
 
 class Change(NamedTuple):
@@ -119,10 +115,15 @@ def relate(keys: Keys, earlier: Turn) -> Relation | None:
 def _same_messages(messages: list[int], earlier: Turn) -> tuple[int, bool]:
     """How many messages are known to be unchanged, and whether the next is known to differ."""
     shared = min(len(messages), earlier.count)
-    later = range(max(FIRST_MESSAGES, earlier.count - LAST_MESSAGES), shared)
-    same = 0
-    for index in (*range(min(shared, FIRST_MESSAGES)), *later):
-        if messages[index] != earlier.message(index):
-            return same, same == index
-        same = index + 1
+    kept, skipped = earlier.messages, earlier.count - len(earlier.messages)
+
+    def differs(place: int) -> bool:
+        return messages[place if place < FIRST_MESSAGES else place + skipped] != kept[place]
+
+    # Each hash covers the messages before it too, so the first difference can be found by halving.
+    comparable = max(min(shared, FIRST_MESSAGES), shared - skipped)
+    place = bisect_left(range(comparable), True, key=differs)
+    same = place if place <= FIRST_MESSAGES else place + skipped
+    if place < comparable:
+        return same, place != FIRST_MESSAGES or not skipped
     return same, same == shared

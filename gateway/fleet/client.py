@@ -1,6 +1,6 @@
 """HTTP to upstreams. aiohttp's exceptions end here: they quote URLs, which may hold keys.
 
-This uses aiohttp's connector (DNS, TLS, proxies, the pool) and its parser, but not its session, which costs as
+This uses aiohttp's connector (DNS, TLS, proxies) and its parser, but not its session, which costs as
 much again for what a gateway must not do: keep cookies, which would cross tenants, and follow redirects, which would
 carry keys to other hosts.
 """
@@ -9,17 +9,17 @@ import asyncio
 import base64
 import socket
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import aiohttp
-from aiohttp.connector import Connection
 from msgspec import Struct
 from multidict import CIMultiDictProxy
 from yarl import URL
 
 from gateway import __version__
+from gateway.fleet.pool import Line, Pool
 from providers.credentials import CredentialError
 from providers.failures import Failure, Kind, broken
 
@@ -31,9 +31,7 @@ UPSTREAM_ERRORS = (
     TimeoutError,
     CredentialError,
 )
-_IDLE_SECONDS = 4.0  # uvicorn, and so vLLM and SGLang, close an idle connection after 5
 _CONNECT_TIMEOUT_STATUS = 504
-_READ_BUFFER = 1 << 16  # reading pauses at twice this, which is what a slow client can make us hold
 _OWN_HEADERS = {"user-agent": f"warmgate/{__version__}", "accept": "*/*", "accept-encoding": "identity"}
 
 
@@ -41,19 +39,18 @@ class Progress(Struct):
     """How far a request got."""
 
     connected: bool = False
-    reused: bool = False
 
 
 class Response:
     """Its connection goes back to the pool when the body has all come. Close it if you stop before that."""
 
-    __slots__ = ("connection", "content", "headers", "status")
+    __slots__ = ("_pool", "content", "headers", "line", "status")
 
     def __init__(
-        self, connection: Connection, status: int, headers: CIMultiDictProxy[str], content: aiohttp.StreamReader
+        self, pool: Pool, line: Line, status: int, headers: CIMultiDictProxy[str], content: aiohttp.StreamReader
     ) -> None:
-        self.connection: Connection | None = connection
-        self.status, self.headers, self.content = status, headers, content
+        self.line: Line | None = line
+        self._pool, self.status, self.headers, self.content = pool, status, headers, content
         content.on_eof(self._release)
 
     async def __aenter__(self) -> "Response":
@@ -63,27 +60,18 @@ class Response:
         self.close()
 
     def close(self) -> None:
-        if connection := self.connection:
-            self.connection = None
-            _abort(connection)
+        if line := self.line:
+            self.line = None
+            line.abort()
 
     def _release(self) -> None:
-        connection = self.connection
-        transport = connection.transport if connection else None
-        # With bytes unsent, it answered before it had read the request.
-        if connection and transport and not (transport.is_closing() or transport.get_write_buffer_size()):
-            self.connection = None
-            connection.release()
-        self.close()
-
-
-def _abort(connection: Connection) -> None:
-    if transport := connection.transport:
-        transport.abort()  # closing would first wait for a stalled upstream to take the rest of the body
-    connection.close()
+        if line := self.line:
+            self.line = None
+            self._pool.put(line)
 
 
 class _Target(NamedTuple):
+    origin: Hashable
     request: aiohttp.ClientRequest  # never sent: it tells the connector where to connect
     line: str
     headers: dict[str, str]
@@ -99,29 +87,23 @@ def _keepalive_socket(address: Any) -> socket.socket:
     return sock
 
 
-@lru_cache(maxsize=64)
-def _timeout(connect: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(total=None, connect=connect, ceil_threshold=1e9)
-
-
 class UpstreamClient:
     def __init__(
         self, tls: ssl.SSLContext | bool = True, proxy_for: Callable[[URL], URL | None] = lambda _: None
     ) -> None:
         self._loop, self._proxy_for = asyncio.get_running_loop(), proxy_for
-        options: dict[str, Any] = {"limit": 0, "socket_factory": _keepalive_socket, "ssl": tls}
-        self._pooled = aiohttp.TCPConnector(keepalive_timeout=_IDLE_SECONDS, **options)
-        self._fresh = aiohttp.TCPConnector(force_close=True, **options)
+        self._connector = aiohttp.TCPConnector(force_close=True, limit=0, socket_factory=_keepalive_socket, ssl=tls)
+        self._pool = Pool()
         self._target = lru_cache(maxsize=4096)(self._make_target)
 
     async def close(self) -> None:
-        await self._pooled.close()
-        await self._fresh.close()
+        self._pool.close()
+        await self._connector.close()
 
     async def send(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, connect: float, progress: Progress
     ) -> Response:
-        target, connector = self._target(method, url), self._pooled
+        target = self._target(method, url)
         fields = {**target.headers, **headers}
         if body or method == "POST":
             fields["content-length"] = str(len(body or b""))
@@ -129,53 +111,53 @@ class UpstreamClient:
         if not head.count("\n") == head.count("\r") == len(fields) + 2:
             raise ValueError("a header holds a line break")
         message = [head.encode(errors="surrogateescape"), body or b""]
-        while True:
-            connection = await connector.connect(target.request, [], _timeout(connect))
+        if line := self._pool.take(target.origin):
             try:
-                return await _exchange(connection, message, progress)
-            except BaseException as error:
-                _abort(connection)
-                if not (progress.reused and isinstance(error, aiohttp.ClientConnectionError)):
-                    raise
-            # The pooled connection had died while idle. If it had not, the upstream may bill this request twice.
-            progress.connected, connector = False, self._fresh
+                return await self._exchange(line, message, progress)
+            except aiohttp.ClientConnectionError:
+                # The connection had died while idle. If it had not, the upstream may bill this request twice.
+                progress.connected = False
+        timeout = aiohttp.ClientTimeout(total=None, connect=connect, ceil_threshold=1e9)
+        line = Line(target.origin, await self._connector.connect(target.request, [], timeout))
+        return await self._exchange(line, message, progress)
+
+    async def _exchange(self, line: Line, message: list[bytes], progress: Progress) -> Response:
+        progress.connected = True
+        try:
+            if line.transport is None or line.transport.is_closing():
+                raise aiohttp.ServerDisconnectedError
+            line.transport.writelines(message)
+            while True:
+                reply, content = await line.protocol.read()
+                if reply.code >= 200 or reply.code == 101:  # the others only say that the real one is coming
+                    return Response(self._pool, line, reply.code, reply.headers, content)
+        except BaseException:
+            line.abort()
+            raise
 
     def _make_target(self, method: str, url: str) -> _Target:
         parsed = URL(url, encoded=True)
         proxy = self._proxy_for(parsed)
         request = aiohttp.ClientRequest(method, parsed, loop=self._loop, proxy=proxy)
+        origin = request.connection_key
         headers = {"host": request.headers["host"]} | _OWN_HEADERS
         if not proxy or request.is_ssl():  # for TLS, the connector makes a tunnel through the proxy
-            return _Target(request, f"{method} {parsed.raw_path_qs} HTTP/1.1", headers)
+            return _Target(origin, request, f"{method} {parsed.raw_path_qs} HTTP/1.1", headers)
         if proxy.user:
             login = f"{proxy.user}:{proxy.password or ''}".encode()
             headers["proxy-authorization"] = f"Basic {base64.b64encode(login).decode()}"
-        return _Target(request, f"{method} {parsed} HTTP/1.1", headers)
-
-
-async def _exchange(connection: Connection, message: list[bytes], progress: Progress) -> Response:
-    protocol, transport = connection.protocol, connection.transport
-    assert protocol is not None
-    marks = vars(protocol)
-    progress.connected, progress.reused = True, "warmgate_used" in marks
-    marks["warmgate_used"] = True
-    if transport is None or transport.is_closing():
-        raise aiohttp.ServerDisconnectedError
-    protocol.set_response_params(read_until_eof=True, read_bufsize=_READ_BUFFER, max_field_size=1 << 16)
-    transport.writelines(message)
-    while True:
-        reply, content = await protocol.read()
-        if reply.code >= 200 or reply.code == 101:  # the others only say that the real one is coming
-            return Response(connection, reply.code, reply.headers, content)
+        return _Target(origin, request, f"{method} {parsed} HTTP/1.1", headers)
 
 
 async def read_up_to(response: Response, limit: int) -> tuple[bytes, bool]:
     """The body, and whether that is all of it."""
-    pieces, size = [], 0
-    while piece := await response.content.readany():
+    content, pieces, size = response.content, [], 0
+    while piece := await content.readany():
         pieces.append(piece)
         if (size := size + len(piece)) > limit:
             return b"".join(pieces)[:limit], False
+        if content.at_eof() and not content.exception():
+            break
     return b"".join(pieces), True
 
 

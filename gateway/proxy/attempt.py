@@ -76,7 +76,7 @@ class Attempt:
         headers = {"x-request-id": request_id, **exchange.headers, **route.account.headers}
         response = None
         try:
-            async with self._deadlines:
+            with self._deadlines:
                 if signer:
                     headers = await signer.sign(exchange.method, exchange.url, headers, exchange.body)
                 response = await client.send(
@@ -92,7 +92,7 @@ class Attempt:
                 raise ClientGone from None
             return Failure(Kind.TIMEOUT, f"ran into the {expired} timeout of {getattr(timeouts, expired):g} s")
         finally:
-            if response is not None and response.connection is not None:
+            if response is not None and response.line is not None:
                 if self.complete:  # its last bytes may be a moment behind; with them it goes back to the pool
                     asyncio.get_running_loop().call_later(_LINGER_SECONDS, response.close)
                 else:

@@ -7,28 +7,32 @@ from gateway.catalog.schema import Timeouts
 
 
 class Deadlines:
-    """Raises TimeoutError out of its block, with `expired` set."""
+    """Raises TimeoutError out of its block, with `expired` set. `asyncio.timeout` would need a second timer."""
 
-    __slots__ = ("_began", "_loop", "_scope", "_streamed", "_timeouts", "_timer", "expired", "heard_at")
+    __slots__ = ("_began", "_cancels", "_loop", "_streamed", "_task", "_timeouts", "_timer", "expired", "heard_at")
 
     def __init__(self, timeouts: Timeouts, streamed: bool) -> None:
         self._timeouts, self._streamed = timeouts, streamed
         self._loop = asyncio.get_running_loop()
-        self._scope = asyncio.timeout(None)
         self._began = self._loop.time()
         self.heard_at: float | None = None  # when the stream last moved; None until its first output
         self.expired = ""
 
-    async def __aenter__(self) -> "Deadlines":
-        await self._scope.__aenter__()
-        self._check()
-        return self
+    def __enter__(self) -> None:
+        task = asyncio.current_task(self._loop)
+        assert task
+        self._task, self._cancels = task, task.cancelling()
+        timeouts = self._timeouts
+        soonest = min(timeouts.total, timeouts.first_output, timeouts.idle) if self._streamed else timeouts.total
+        self._timer = self._loop.call_at(self._began + soonest, self._check)
 
-    async def __aexit__(
+    def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._timer.cancel()
-        await self._scope.__aexit__(kind, error, traceback)
+        # If someone else has cancelled the task too, that goes on.
+        if self.expired and self._task.uncancel() <= self._cancels and kind is asyncio.CancelledError:
+            raise TimeoutError from error
 
     def _check(self) -> None:
         timeouts, now = self._timeouts, self._loop.time()
@@ -42,8 +46,8 @@ class Deadlines:
             if sooner < deadline:
                 deadline, name = sooner, its_name
             again = min(deadline, now + timeouts.idle)  # output may begin, and then stall, meanwhile
-        self._timer = self._loop.call_at(max(again, now + 0.001), self._check)
-        if now >= deadline:
-            self._timer.cancel()
+        if now < deadline:
+            self._timer = self._loop.call_at(max(again, now + 0.001), self._check)
+        else:
             self.expired = name
-            self._scope.reschedule(now)
+            self._task.cancel()

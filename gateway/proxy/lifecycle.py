@@ -1,8 +1,8 @@
 """One request, from admission to settlement. Whatever it takes is given back in `_settle`, on every exit."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Iterable, Sequence
+from operator import attrgetter
 from time import perf_counter
 from urllib.parse import quote
 
@@ -26,6 +26,7 @@ from gateway.tenancy.charges import counters_for
 from providers.failures import Kind
 
 _UPSTREAM_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+_CONCURRENCY = attrgetter("concurrency")
 
 
 class Job:
@@ -35,9 +36,8 @@ class Job:
         self._in_background = self._request.call.body.get("background") is True
         self._hold: Hold | None = None
         self._attempt: Attempt | None = None  # the one to charge for
-        self._writes: list[
-            Awaitable[object]
-        ] = []  # to be in Redis before the reply ends, or the next request races them
+        # To be in Redis before the reply ends, or the next request races them.
+        self._writes: list[Awaitable[object]] = []
         self._settled = False
 
     async def run(self) -> web.StreamResponse:
@@ -69,7 +69,7 @@ class Job:
                 raise verdicts.exhausted(failed, booking, untried=False, pinned=bool(placement.pin))
             attempt = self._attempt = await self._prepare(booking)
             result = await attempt.run(self._services.client, self._request.id)
-            if attempt.upstream_id != self._request.id and _UPSTREAM_ID.fullmatch(attempt.upstream_id):
+            if attempt.upstream_id not in ("", self._request.id) and _UPSTREAM_ID.fullmatch(attempt.upstream_id):
                 self._outcome.upstream_id = attempt.upstream_id
             if isinstance(result, Ending):
                 return result
@@ -146,7 +146,7 @@ class Job:
         self._outcome.status, self._outcome.code = status, code
         self._settle()
         for write in self._writes:
-            await asyncio.shield(write)
+            await write
 
     def _settle(self) -> None:
         if self._settled:
@@ -156,7 +156,7 @@ class Job:
         used = charge.counters.input_tokens + charge.counters.output_tokens if charge else 0
         self._writes += self._placement.free(used)
         written = self._services.state.tenants.settle(self._request.caller.tenant.id, hold, charge)
-        if hold and any(meter.concurrency for meter in hold.meters):
+        if hold and any(map(_CONCURRENCY, hold.meters)):
             self._writes.append(written)
         for observe in self._services.observers:
             observe(self._placement, self._outcome)

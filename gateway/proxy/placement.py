@@ -68,7 +68,7 @@ class Placement:
             replica=services.replica,
         )
         self.plan = plans.plan_for(model, snapshot.spec.routing)
-        self.pin = unquote(call.headers.get("x-warmgate-pin", "").strip())
+        self.pin = unquote(pin.strip()) if (pin := call.headers.get("x-warmgate-pin")) else ""
         self.routes: Sequence[Route] = ()
         self.bonds: ownership.Bonds | None = None
         self.match: Match | None = None  # the index's answer, if it was asked
@@ -100,7 +100,9 @@ class Placement:
             self.bonds = await ownership.find(self._tenants, request, routes, refs)
             routes, request.issuers = self.bonds.routes, self.bonds.issuers
             self._uses_index = self._uses_index and not self.bonds.continues_stored
-        self.routes = await bulk.run(request.call.raw, eligibility.capable, request, routes)
+        if request.call.format not in request.model.plain_formats:
+            routes = await bulk.run(request.call.raw, eligibility.capable, request, routes)
+        self.routes = routes
 
     async def admit(self, hold: Hold | None) -> Admission:
         """The call to the tenant's slot: it takes the hold, and finds where the request is warm."""
@@ -275,9 +277,10 @@ class Placement:
     def _set_booking(self, booking: Booking | None) -> None:
         if self._prefill_timer:
             self._prefill_timer.cancel()
-        for one, change in ((self.booking, -1), (booking, 1)):
-            if one:
-                self._services.metrics.bookings(one.offer.endpoint).inc(change)
+        if self.booking:
+            self._services.metrics.bookings(self.booking.offer.endpoint).value -= 1
+        if booking:
+            self._services.metrics.bookings(booking.offer.endpoint).value += 1
         self.booking = booking
 
     def _record(self, route: Route, *, unanswered: bool = False) -> Awaitable[object]:

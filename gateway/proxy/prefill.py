@@ -54,7 +54,7 @@ class PrefillPlacement:
         booking = await dispatch.book(self._fleet, self.request, self.untried, ticket)
         if not isinstance(booking, Refused):
             self._booking, route = booking, booking.candidate.route
-            self._services.metrics.bookings(booking.offer.endpoint).inc()
+            self._services.metrics.bookings(booking.offer.endpoint).value += 1
             self.untried.remove(booking.candidate)
             self._tried.add((route.account.id, route.model))
             if self._placement.match is not None:
@@ -98,7 +98,7 @@ class PrefillPlacement:
     def free(self, used_tokens: int = 0) -> None:
         """Also undoes a `book` that was cancelled before its answer came."""
         if self._booking:
-            self._services.metrics.bookings(self._booking.offer.endpoint).inc(-1)
+            self._services.metrics.bookings(self._booking.offer.endpoint).value -= 1
             self._booking = None
         self._fleet.free(self.request.id, used_tokens)
 

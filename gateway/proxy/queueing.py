@@ -95,7 +95,7 @@ class Queues:
 
     def _count(self, model: str, change: int) -> None:
         self._waiting[model] += change
-        self._metrics.queue_waiting(model).inc(change)
+        self._metrics.queue_waiting(model).value += change
         if not self._waiting[model]:
             del self._waiting[model]
 
@@ -136,7 +136,7 @@ class Queues:
                 return Refused(True, 0)
 
     def _rejected(self, placement: Seeker, rejection: Rejection) -> GatewayError:
-        self._metrics.queue_rejections(placement.request.model.name, rejection.reason).inc()
+        self._metrics.queue_rejections(placement.request.model.name, rejection.reason).value += 1
         code, who = ("queue_rejected", "Every endpoint of this model")
         if placement.pin and rejection.reason != "draining":
             code, who = ("pin_overloaded", "The pinned endpoint")

@@ -72,7 +72,7 @@ class Splice(asyncio.Protocol):
 
 async def flow(response: Response, on_chunk: Callable[[bytes], bytes | None]) -> bytes:
     """Hand each chunk to `on_chunk` until the body ends, or it returns the output that it could not deal with."""
-    transport = response.connection.transport if response.connection else None
+    transport = response.line.transport if response.line else None
     if transport is None or transport.is_closing():
         return b""
     return await Splice(transport, response.content, on_chunk).run()

@@ -48,7 +48,7 @@ class Metrics:
         self._failovers = counter("failovers", "Attempts that an upstream failed.", "endpoint", "reason")
         self._cache = counter("cache_results", "Diagnosed requests: hit, or the miss's reason.", "model", "result")
         self._lost = counter("cache_lost_tokens", "Tokens that could have been cached and were not.", "model", "result")
-        self.plugin_faults = counter("plugin_faults", "Calls in which a plugin raised, or gave a bad answer.", "plugin")
+        self._faults = counter("plugin_faults", "Calls in which a plugin raised, or gave a bad answer.", "plugin")
         self._ttft = histogram(
             "ttft_seconds", "From arrival to first output, for streams.", _WAITS, "model", "endpoint"
         )
@@ -67,26 +67,29 @@ class Metrics:
         """A counter that is read when the metrics are."""
         self.registry.register(_Counts(f"warmgate_{name}", text, label, counts))
 
+    def plugin_fault(self, plugin: str) -> None:
+        self._faults(plugin).value += 1
+
     def redis_call(self, name: str, seconds: float) -> None:
         self._redis(name).observe(seconds)
 
     def cache_result(self, model: str, result: str, requests: int, lost_tokens: int) -> None:
-        self._cache(model, result).inc(requests)
-        self._lost(model, result).inc(lost_tokens)
+        self._cache(model, result).value += requests
+        self._lost(model, result).value += lost_tokens
 
     def request(self, outcome: Outcome, seconds: float) -> None:
         model, endpoint = outcome.model, outcome.endpoint
-        self._requests(outcome.format, model, endpoint, outcome.status).inc()
+        self._requests(outcome.format, model, endpoint, outcome.status).value += 1
         for failure in outcome.failures:
-            self._failovers(failure.endpoint, failure.kind).inc()
+            self._failovers(failure.endpoint, failure.kind).value += 1
         if outcome.queue_depth:
             self._queue_wait(model).observe(outcome.queue_wait)
         if outcome.ttft is not None:
             self._ttft(model, endpoint).observe(outcome.ttft)
         if usage := outcome.usage:
             self._duration(model).observe(seconds)
-            self._affinity(model, outcome.affinity).inc()
-            self._tokens(model, endpoint, "input").inc(usage.input_tokens)
-            self._tokens(model, endpoint, "output").inc(usage.output_tokens)
+            self._affinity(model, outcome.affinity).value += 1
+            self._tokens(model, endpoint, "input").value += usage.input_tokens
+            self._tokens(model, endpoint, "output").value += usage.output_tokens
             if usage.cached_tokens is not None:
-                self._tokens(model, endpoint, "cached").inc(usage.cached_tokens)
+                self._tokens(model, endpoint, "cached").value += usage.cached_tokens

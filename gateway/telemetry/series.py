@@ -19,9 +19,6 @@ class Number:
     def __init__(self) -> None:
         self.value = 0.0
 
-    def inc(self, amount: float = 1) -> None:
-        self.value += amount
-
 
 class Numbers(Collector):
     """A counter or a gauge."""

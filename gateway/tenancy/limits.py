@@ -1,9 +1,11 @@
 """What a request reserves of its limits and budgets, and what its caller is told of them. Pure."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
+
+from msgspec.structs import replace
 
 from gateway.catalog.prices import NANO, Price
 from gateway.catalog.schema import Holds
@@ -44,7 +46,7 @@ def _positive(value: Any) -> int:
 def worst_cost(prices: Iterable[Price], input_tokens: int, output_tokens: int) -> int:
     """The endpoint is not chosen yet, so assume the dearest, with nothing cached."""
     usage = Usage(input_tokens, output_tokens)
-    return max((price.cost(usage) for price in prices), default=0)
+    return max(map(Price.cost, prices, repeat(usage)), default=0)
 
 
 def carried(budget: Budget, day: str) -> int:

@@ -17,6 +17,8 @@ _NOTABLE = re.compile(rb'"(?:usage"\s*:\s*\{|error"|finish_reason"\s*:\s*"|timin
 def read_usage(document: dict[str, Any]) -> Usage | None:
     usage = document.get("usage")
     timings = document.get("timings")  # llama.cpp
+    if not (usage or timings):
+        return None
     if (prompt := count(usage, "prompt_tokens")) is None:
         prompt = count(usage, "input_tokens")  # audio and images
     if prompt is None and count(usage, "completion_tokens") is None:

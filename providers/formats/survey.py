@@ -22,7 +22,7 @@ _MEDIA = {
     **dict.fromkeys(("document", "file", "input_file"), "documents"),
     "input_audio": "audio",
 }
-_TEXT = ("text", "input_text", "output_text")
+TEXT_TYPES = ("text", "input_text", "output_text")
 _OWN_TOOLS = (None, "function", "custom")
 _SOURCES = {
     "image": ("source",),
@@ -77,9 +77,9 @@ def survey(format: str, body: Json, *, partial: bool = False) -> Survey:
 
 def _items(holder: Json, name: str) -> list[Json]:
     items: list[Json] = need(holder, name, list)
-    for index, item in enumerate(items):
-        if type(item) is not dict:
-            raise Invalid(f"{name}[{index}] must be an object", f"{name}[{index}]")
+    if not {dict}.issuperset(map(type, items)):
+        at = f"{name}[{[type(item) is dict for item in items].index(False)}]"
+        raise Invalid(f"{at} must be an object", at)
     return items
 
 
@@ -137,12 +137,12 @@ class _Walk:
             raise Invalid(f"{at} must be a string or an array", at)
         others = []
         for index, block in enumerate(content):
-            if type(block) is dict and block.get("type") in _TEXT and type(block.get("text")) is str:
+            if type(block) is dict and block.get("type") in TEXT_TYPES and type(block.get("text")) is str:
                 continue
             place = f"{at}[{index}]"
             if type(block) is not dict:
                 raise Invalid(f"{place} must be an object", place)
-            if (kind := need(block, "type", str, place)) in _TEXT:
+            if (kind := need(block, "type", str, place)) in TEXT_TYPES:
                 need(block, "text", str, place)
                 continue
             if kind not in ("tool_use", "tool_result", "thinking"):

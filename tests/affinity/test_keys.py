@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gateway.affinity import ladder
 from gateway.affinity.keys import derive
-from gateway.affinity.prefix import MEDIA_TOKENS
+from gateway.affinity.prefix import MEDIA_TOKENS, Chain
 from gateway.errors import GatewayError
 from tests.support.requests import assistant, call_of, system, user
 
@@ -167,3 +167,24 @@ def test_any_json_gives_keys_or_a_400(kind, body):
         assert keys(body, kind).tokens >= 0
     except GatewayError as error:
         assert (error.status, error.param) == (400, "sessionId")
+
+
+_TEXTS = st.builds(
+    str.__mul__,
+    st.sampled_from(["a", "é", "x-anthropic-billing-header: 1\n"]),
+    st.sampled_from([0, 1, 1024, 2048, 5000]),
+)
+_MESSAGES = st.fixed_dictionaries(
+    {"role": st.sampled_from(["system", "user", "assistant", None]), "content": _TEXTS | st.none()},
+    optional={"name": st.just("n")},
+)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(_MESSAGES | _TEXTS, max_size=8))
+def test_messages_hash_the_same_together_as_one_by_one(messages):
+    together, apart = Chain(1), Chain(1)
+    together.add_messages(messages)
+    for message in messages:
+        apart.add_message(message)
+    assert [getattr(together, name) for name in Chain.__slots__] == [getattr(apart, name) for name in Chain.__slots__]

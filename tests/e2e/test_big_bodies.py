@@ -46,3 +46,14 @@ async def test_a_stream_flows_while_a_large_body_is_parsed_and_converted(pool):
         assert await reader.readline() == b"HTTP/1.1 200 OK\r\n"
         writer.close()
     assert len(pool.upstream.last.body["messages"]) == 40_001
+
+
+async def test_a_client_that_asks_before_it_sends_its_body_is_told_to_go_on(pool):
+    body = json.dumps(pool.body([{"role": "user", "content": "Hello"}])).encode()
+    reader, writer = await asyncio.open_connection("127.0.0.1", pool.gateway.port)
+    writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\nexpect: 100-continue\r\n")
+    writer.write(b"content-length: %d\r\n\r\n" % len(body))
+    assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 100 ")
+    writer.write(body)
+    assert (await reader.readline()).startswith(b"HTTP/1.1 200 ")
+    writer.close()

@@ -2,9 +2,9 @@ import json
 import math
 import random
 from collections import Counter
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from gateway.affinity.warmth import Warm
 from gateway.catalog.loading import load_file

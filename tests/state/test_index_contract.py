@@ -1,6 +1,6 @@
 import asyncio
 
-from gateway.affinity.warmth import Found
+from gateway.affinity.warmth import Found, Step
 from gateway.state.contract import MAX_HOLDERS, Probe, Recording
 
 A, B, C = 1, 0xFFFFFFFF, 0
@@ -13,7 +13,7 @@ def record(state, cache, hashes, *, tenant="t", ttl=60, tag=0, tokens=10, instea
 
 async def look(state, hashes, *, tenant="t", tag=0, shared_after=8):
     match = (await state.tenants.admit(tenant, None, Probe(tag, hashes[::-1], shared_after))).match
-    match.found.sort()
+    match.found.sort(key=lambda found: found.cache)
     return match
 
 
@@ -45,7 +45,7 @@ async def test_a_match_has_the_age_of_each_prefix_that_was_sent_later(state):
 
 async def test_a_prompt_that_got_no_answer_has_no_age_until_it_is_sent_again(state):
     state.tenants.record("t", Recording(A, 60, 0, 10, [1, 2], unanswered=True))
-    assert (await look(state, [1, 2])).steps == {A: [(1, 0)]}
+    assert (await look(state, [1, 2])).steps == {A: [Step(1, 0)]}
     record(state, A, [1, 2])
     assert (await look(state, [1, 2])).steps[A][0].age > 0
 

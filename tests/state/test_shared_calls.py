@@ -1,4 +1,4 @@
-"""Calls of one event-loop turn go to Redis together, and must come out as if they had gone one by one."""
+"""Calls that are made at about one time go to Redis together, and must come out as if they had gone one by one."""
 
 import asyncio
 
@@ -62,10 +62,21 @@ async def test_bookings_of_one_turn_keep_their_order(state):
 async def test_a_call_that_was_cancelled_is_not_sent_again_with_its_companions(own_state, own_redis):
     own_redis.call("SCRIPT", "FLUSH")
     first, second = (own_state.tenants.record("t", Recording(n, 600, 0, 100, (10,))) for n in (1, 2))
-    first.cancel()
+    first.result.cancel()
     await second
     admission = await own_state.tenants.admit("t", None, Probe(0, (10,), 8))
     assert [one.cache for one in admission.match.found] == [2]
+    first = own_state.tenants.record("t", Recording(1, 600, 0, 100, (10,)))
+    first.result.cancel()
+    assert own_state.tenants.take_large_indexes() == {}
+
+
+async def test_a_loop_that_is_never_idle_still_writes(own_state):
+    admitted = asyncio.ensure_future(own_state.tenants.admit("t", hold(1, meter(rpm=10)), None))
+    while not admitted.done():
+        sum(range(100_000))
+        await asyncio.sleep(0)
+    assert admitted.result().certain
 
 
 async def test_a_write_that_nobody_awaits_goes_out_alone_and_every_key_of_a_hold_expires(own_state, own_redis):

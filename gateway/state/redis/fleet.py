@@ -14,6 +14,7 @@ from gateway.state.memory.fleet import MemoryFleet
 from gateway.state.redis import layout, scripts
 from gateway.state.redis.commands import FAILED
 from gateway.state.redis.link import Link, answer
+from gateway.state.redis.patience import IfAwaited
 from gateway.state.redis.waiters import Waiters
 from gateway.state.tickets import Depth, Queued, Rejection
 
@@ -100,7 +101,7 @@ class RedisFleet:
         used = b"" if tokens is None else tokens
         again = partial(self._free_later, booking)
         sent = self._link.share(scripts.FREE, self._queue_keys, (), (booking, used), on_failure=again)
-        return self._link.patience.limit(sent)
+        return IfAwaited(self._link.patience, sent)
 
     def _free_later(self, booking: str) -> None:
         if len(self._unfreed) < MAX_UNFREED:

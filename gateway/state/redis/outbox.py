@@ -33,7 +33,7 @@ _DRAIN_SECONDS = 5.0
 class _Box:
     rows: Rows = field(default_factory=dict)
     releases: list[tuple[str, int]] = field(default_factory=list)
-    written: asyncio.Future[Any] | None = None  # for those who wait on what is above
+    written: list[asyncio.Future[Any]] = field(default_factory=list)  # one for each who waits on what is above
     batch: Batch | None = None  # in flight, or failed
     sending: bool = False
     failing: bool = False
@@ -80,7 +80,7 @@ class Outbox:
         return DONE
 
     def flush(self, tenant: str) -> Awaitable[None]:
-        """Done when Redis has what was added so far, or has failed to take it. Shield it from cancellation."""
+        """Done when Redis has what was added so far, or has failed to take it."""
         return self._flush(tenant, box) if (box := self._boxes.get(tenant)) else DONE
 
     def holds_usage_of(self, tenant: str) -> bool:
@@ -110,9 +110,7 @@ class Outbox:
             self._send(tenant, box)
 
     def _flush(self, tenant: str, box: _Box) -> asyncio.Future[Any]:
-        if not box.written or box.written.done():
-            box.written = self._loop.create_future()
-        written = box.written
+        box.written.append(written := self._loop.create_future())
         self._send(tenant, box)
         return written
 
@@ -127,7 +125,7 @@ class Outbox:
             box.resending = self._loop.create_task(self._receipts.resend(tenant))
             box.resending.add_done_callback(partial(self._resent, tenant, box))
             return
-        written = None
+        written: list[asyncio.Future[Any]] = []
         if not box.batch:
             if not (box.rows or box.releases):
                 self._boxes.pop(tenant, None)
@@ -135,7 +133,7 @@ class Outbox:
                 return
             box.batch = self._next_batch(tenant, box)
             if not box.rows:
-                written, box.written = box.written, None
+                written, box.written = box.written, []
         box.sending, batch, floors = True, box.batch, []
         if batch.rows and tenant in self._floors.tenants:
             floors = self._floors.stated(tenant, batch.day, {TENANT_METER, *(key.key for key in batch.rows)})
@@ -143,7 +141,7 @@ class Outbox:
         sent.add_done_callback(partial(self._sent, batch, box, written, floors))
 
     def _sent(
-        self, batch: Batch, box: _Box, written: asyncio.Future[Any] | None, floors: Stated, sent: asyncio.Future[Any]
+        self, batch: Batch, box: _Box, written: list[asyncio.Future[Any]], floors: Stated, sent: asyncio.Future[Any]
     ) -> None:
         box.sending, box.failing = False, sent.result() is FAILED
         _finish(written)
@@ -162,7 +160,6 @@ class Outbox:
 
     def _retry_later(self, box: _Box) -> None:
         _finish(box.written)
-        box.written = None
         self._flush_in(_RETRY_SECONDS)
 
     def _doubt_receipts(self) -> None:
@@ -188,6 +185,8 @@ class Outbox:
         return batch
 
 
-def _finish(written: asyncio.Future[Any] | None) -> None:
-    if written and not written.done():
-        written.set_result(None)
+def _finish(written: list[asyncio.Future[Any]]) -> None:
+    for one in written:
+        if not one.done():
+            one.set_result(None)
+    written.clear()

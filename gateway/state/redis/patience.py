@@ -8,8 +8,11 @@ a request one append, and a loop that is itself behind does not blame Redis.
 """
 
 import asyncio
+from collections.abc import Generator
 from typing import Any
 from weakref import WeakKeyDictionary
+
+from msgspec import Struct
 
 from gateway.state.redis.commands import FAILED
 
@@ -53,3 +56,13 @@ class Patience:
         self._handicap = min(_MAX_HANDICAP, self._handicap + 1) if late else max(0, self._handicap - 1)
         self._old, self._new = [wait for wait in late + self._new if not wait[0].done()], []
         self._timer = self._loop.call_later(self._tick_seconds, self._tick) if self._old or self._handicap else None
+
+
+class IfAwaited(Struct):
+    """`Patience.limit`, for a result that most requests never wait for."""
+
+    patience: Patience
+    result: asyncio.Future[Any]
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self.patience.limit(self.result).__await__()

@@ -1,7 +1,7 @@
 """One connection to one Redis server, shared by all requests.
 
-The calls of one event-loop turn go out in one write, and replies come back in order. A server that stops
-answering trips the breaker: every call fails at once until a new connection has been proved.
+Calls go out together once the event loop has nothing else to do, and replies come back in order. A server
+that stops answering trips the breaker: every call fails at once until a new connection has been proved.
 """
 
 import asyncio
@@ -25,6 +25,10 @@ MAX_WAITING = 100_000  # calls made and not answered
 CONNECTION_ERRORS = (RedisError, OSError, TimeoutError)
 _GRACE = 0.1  # a late reply may be this process's own fault, and waiting in the socket
 _LAZY_SECONDS = 0.002  # each write wakes Redis, so a call that can wait looks for company for this long
+# Calls that go together share scripts, and their requests then take the same steps together, which the processor's
+# caches favour. So a write waits for a turn of the loop that is too short to have done anything, within these bounds.
+_IDLE_TURN_SECONDS = 30e-6
+_GATHERING_SECONDS, _GATHERING_TURNS = 0.01, 16
 _MAX_BACKLOG = 10  # timeouts that a server may be behind by, though it still answers
 
 log = logging.getLogger(__name__)
@@ -51,7 +55,7 @@ class Pipe:
         self._latest: dict[int, Command] = {}  # of those, the last for each slot
         self._waiting: deque[Command] = deque()
         self._calls = 0  # in all of the above
-        self._is_due = False  # a write is to come at the end of this turn
+        self._is_due = False  # a write is gathering its calls
         self._lazy_timer: asyncio.TimerHandle | None = None
         self._broken = asyncio.Event()
         self._tried = asyncio.Event()
@@ -157,9 +161,16 @@ class Pipe:
             return
         if not lazy:
             self._is_due = True
-            self._loop.call_soon(self._write)
+            self._loop.call_soon(self._gather, 0.0, perf_counter() + _GATHERING_SECONDS, _GATHERING_TURNS)
         elif not self._lazy_timer:
-            self._lazy_timer = self._loop.call_later(_LAZY_SECONDS, self._write)
+            self._lazy_timer = self._loop.call_later(_LAZY_SECONDS, self._write_soon, False)
+
+    def _gather(self, last_turn: float, deadline: float, turns: int) -> None:
+        now = perf_counter()
+        if turns and last_turn + _IDLE_TURN_SECONDS < now < deadline:
+            self._loop.call_soon(self._gather, now, deadline, turns - 1)
+        else:
+            self._write()
 
     def _write(self) -> None:
         if self._lazy_timer:

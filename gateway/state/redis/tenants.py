@@ -37,6 +37,7 @@ from gateway.state.redis.commands import FAILED, Argument
 from gateway.state.redis.floors import Floors, Stated
 from gateway.state.redis.link import Link, answer
 from gateway.state.redis.outbox import Outbox
+from gateway.state.redis.patience import IfAwaited
 
 SMALL_INDEX = 2000  # entries that any tenant may have, whatever the overall cap
 MAX_UNOWNED = 20_000  # notes of ownership kept to write again; beyond it the oldest are lost
@@ -56,9 +57,8 @@ class RedisTenants:
         self._floors_due: list[str] = []
         self.large_indexes = 1  # tenants that share the overall cap
         self._link, self._options, self._prefix, self._lease_ms = link, options, options.prefix, lease_ms
-        self._recorded: dict[
-            str, tuple[asyncio.Future[Any], float]
-        ] = {}  # each tenant's latest, since the last renewal
+        # Each tenant's latest, since the last renewal.
+        self._recorded: dict[str, tuple[asyncio.Future[Any], float]] = {}
         self._in_redis: set[str] = set()  # holds that Redis may have
         self._unowned: deque[tuple[str, Sequence[str], str, float]] = deque(maxlen=MAX_UNOWNED)
 
@@ -166,15 +166,19 @@ class RedisTenants:
         numbers = _RECORDING.pack(r.cache, replaced, max(1, round(r.ttl * 1000)), r.tokens, r.unanswered)
         keys = layout.index(self._prefix, tenant)
         sent = self._link.share(scripts.RECORD, keys, (cap,), (_pack(r.tag, r.hashes), numbers), lazy=True)
-        self._recorded[tenant] = self._link.patience.limit(sent), r.ttl
+        self._recorded[tenant] = sent, r.ttl
         tail = r.hashes[-_LOCAL_TAIL:]
         self.local.record(tenant, Recording(r.cache, r.ttl, r.tag, r.tokens, tail, r.instead_of, r.unanswered))
-        return sent
+        return IfAwaited(self._link.patience, sent)
 
     def take_large_indexes(self) -> dict[str, int]:
         """The tenants whose index this process has seen to be large, and for how many milliseconds it will last."""
         recorded, self._recorded = self._recorded, {}
-        sizes = ((tenant, sent.result(), ttl) for tenant, (sent, ttl) in recorded.items() if sent.done())
+        sizes = (
+            (tenant, sent.result(), ttl)
+            for tenant, (sent, ttl) in recorded.items()
+            if sent.done() and not sent.cancelled()
+        )
         return {
             tenant: round(ttl * 1000) for tenant, size, ttl in sizes if size is not FAILED and size * 4 > SMALL_INDEX
         }
@@ -182,10 +186,10 @@ class RedisTenants:
     def settle(self, tenant: str, hold: Hold | None, charge: Charge | None) -> Awaitable[None]:
         release = None
         if hold:
-            self.local.meters.release(tenant, hold, tokens_of(charge))
+            self.local.meters.release(tenant, hold, tokens := tokens_of(charge))
             if hold.id in self._in_redis:
                 self._in_redis.remove(hold.id)
-                release = hold.id, tokens_of(charge)
+                release = hold.id, tokens
         if charge:
             self.local.meters.charge(tenant, charge)
         return self.outbox.add(tenant, release, charge, urgent=hold is not None) if release or charge else DONE
@@ -226,13 +230,13 @@ class RedisTenants:
         await answer(self._link.command("UNLINK", layout.index(self._prefix, tenant)))
 
     async def balance(self, tenant: str, meter: str) -> Balance:
-        await asyncio.shield(self.outbox.flush(tenant))
+        await self.outbox.flush(tenant)
         keys = layout.meters(self._prefix, tenant, periods.today())
         active, held, *spent = (int(n or 0) for n in await answer(self._link.run(scripts.BALANCE, keys, meter)))
         return Balance(dict(zip(periods.PERIODS, spent, strict=True)), held, active)
 
     async def usage(self, tenant: str, first_day: str, last_day: str) -> Rows:
-        await asyncio.shield(self.outbox.flush(tenant))
+        await self.outbox.flush(tenant)
         span = periods.day_number(first_day), periods.day_number(last_day)
         listed = await answer(self._link.command("ZRANGEBYSCORE", layout.usage_days(self._prefix, tenant), *span))
         rows: Rows = {}

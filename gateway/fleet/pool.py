@@ -1,0 +1,89 @@
+"""Idle connections to upstreams.
+
+aiohttp's own pool builds a key, a wrapper and a parser for each request. Here a connection keeps all three for life.
+"""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Hashable
+from time import monotonic
+
+from aiohttp.connector import Connection
+
+IDLE_SECONDS = 4.0  # uvicorn, and so vLLM and SGLang, close an idle connection after 5
+_READ_BUFFER = 1 << 16  # reading pauses at twice this, which is what a slow client can make us hold
+
+
+class Line:
+    """A connection, for one request after another."""
+
+    __slots__ = ("_connection", "_parser", "idle_since", "origin", "protocol", "transport")
+
+    def __init__(self, origin: Hashable, connection: Connection) -> None:
+        assert connection.protocol is not None
+        self.origin, self._connection, self.idle_since = origin, connection, 0.0
+        self.protocol, self.transport = connection.protocol, connection.transport
+        self.protocol.set_response_params(read_until_eof=True, read_bufsize=_READ_BUFFER, max_field_size=1 << 16)
+        self._parser = self.protocol._parser
+
+    @property
+    def is_clean(self) -> bool:
+        """With bytes unsent, the upstream answered before it had read the request."""
+        transport = self.transport
+        return not (
+            transport is None
+            or transport.is_closing()
+            or self.protocol.should_close
+            or transport.get_write_buffer_size()
+        )
+
+    def rest(self) -> None:
+        """With no parser, aiohttp sets aside whatever comes unasked, and then says that it should be closed."""
+        self.idle_since, self.protocol._parser = monotonic(), None
+
+    def wake(self) -> None:
+        self.protocol._parser = self._parser
+
+    def abort(self) -> None:
+        if transport := self._connection.transport:
+            transport.abort()  # closing would first wait for a stalled upstream to take the rest of the body
+        self._connection.close()
+
+
+class Pool:
+    """It holds no more connections than were in use at once within the last two idle times."""
+
+    def __init__(self) -> None:
+        self._idle: defaultdict[Hashable, deque[Line]] = defaultdict(deque)  # the longest idle first
+        self._timer: asyncio.TimerHandle | None = None
+
+    def take(self, origin: Hashable) -> Line | None:
+        lines = self._idle.get(origin)
+        while lines:
+            line = lines.pop()
+            if monotonic() - line.idle_since <= IDLE_SECONDS and line.is_clean:
+                line.wake()
+                return line
+            line.abort()
+        return None
+
+    def put(self, line: Line) -> None:
+        if not line.is_clean:
+            line.abort()
+            return
+        line.rest()
+        self._idle[line.origin].append(line)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(IDLE_SECONDS, self._sweep)
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._sweep(everything=True)
+
+    def _sweep(self, everything: bool = False) -> None:
+        for origin, lines in list(self._idle.items()):
+            while lines and (everything or monotonic() - lines[0].idle_since >= IDLE_SECONDS):
+                lines.popleft().abort()
+            if not lines:
+                del self._idle[origin]
+        self._timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._sweep) if self._idle else None

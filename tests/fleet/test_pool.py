@@ -1,0 +1,77 @@
+import asyncio
+
+import pytest
+
+from gateway.fleet import pool
+from gateway.fleet.client import Progress, UpstreamClient, read_up_to
+from tests.support.processes import eventually
+
+
+def reply(body, *headers):
+    return b"\r\n".join([b"HTTP/1.1 200 OK", b"content-length: %d" % len(body), *headers, b"", body])
+
+
+class Upstream:
+    def __init__(self):
+        self.replies, self.connections, self.open = [], 0, set()
+
+    async def serve(self, reader, writer):
+        self.connections += 1
+        self.open.add(writer)
+        try:
+            while await reader.readuntil(b"\r\n\r\n"):
+                writer.write(self.replies.pop(0))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            self.open.remove(writer)
+            writer.close()
+
+    async def fetch(self, raw):
+        self.replies.append(raw)
+        async with await self.client.send("GET", self.url, {}, None, 5, Progress()) as response:
+            return (await read_up_to(response, 1 << 30))[0]
+
+
+@pytest.fixture
+async def upstream():
+    made = Upstream()
+    async with await asyncio.start_server(made.serve, "127.0.0.1", 0) as server:
+        made.url, made.client = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/", UpstreamClient()
+        yield made
+        await made.client.close()
+        await eventually(lambda: not made.open, "every connection to be closed")
+
+
+async def test_one_connection_carries_replies_of_every_framing_and_size(upstream):
+    chunked = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n" + b"1\r\nx\r\n" * 50_000 + b"0\r\n\r\n"
+    for raw, body in [
+        (reply(b"a" * 3_000_000), b"a" * 3_000_000),
+        (b"HTTP/1.1 204 No Content\r\n\r\n", b""),
+        (chunked, b"x" * 50_000),
+        (b"HTTP/1.1 103 Early Hints\r\n\r\n" + reply(b"late"), b"late"),
+        (reply(b"last"), b"last"),
+    ]:
+        assert await upstream.fetch(raw) == body
+    assert upstream.connections == 1
+
+
+@pytest.mark.parametrize("raw", [reply(b"mine", b"connection: close"), reply(b"mine") + reply(b"stray")])
+async def test_a_connection_that_is_closing_or_said_too_much_is_not_used_again(upstream, raw):
+    assert await upstream.fetch(raw) == b"mine"
+    assert await upstream.fetch(reply(b"next")) == b"next"
+    assert upstream.connections == 2
+
+
+@pytest.mark.parametrize("stray", [reply(b"stray"), b"HTTP/1.1 200 OK\r\nx-half: ", b"junk"])
+async def test_what_comes_on_an_idle_connection_is_never_the_next_reply(upstream, stray):
+    await upstream.fetch(reply(b"mine"))
+    next(iter(upstream.open)).write(stray)
+    await asyncio.sleep(0.05)
+    assert await upstream.fetch(reply(b"next")) == b"next"
+    assert upstream.connections == 2
+
+
+async def test_an_idle_connection_is_closed(upstream, monkeypatch):
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.05)
+    await upstream.fetch(reply(b"mine"))
+    await eventually(lambda: not upstream.open, "the idle connection to be closed")
+    assert await upstream.fetch(reply(b"next")) == b"next"
