@@ -1,6 +1,6 @@
 """Idle connections to upstreams.
 
-aiohttp's own pool builds a key, a wrapper and a parser for each request. Here a connection keeps all three for life.
+aiohttp's own pool builds a key and a wrapper for each request. Here a connection keeps both for life.
 """
 
 import asyncio
@@ -17,14 +17,13 @@ _READ_BUFFER = 1 << 16  # reading pauses at twice this, which is what a slow cli
 class Line:
     """A connection, for one request after another."""
 
-    __slots__ = ("_connection", "_parser", "idle_since", "origin", "protocol", "transport")
+    __slots__ = ("_connection", "idle_since", "origin", "protocol", "transport")
 
     def __init__(self, origin: Hashable, connection: Connection) -> None:
         assert connection.protocol is not None
         self.origin, self._connection, self.idle_since = origin, connection, 0.0
         self.protocol, self.transport = connection.protocol, connection.transport
-        self.protocol.set_response_params(read_until_eof=True, read_bufsize=_READ_BUFFER, max_field_size=1 << 16)
-        self._parser = self.protocol._parser
+        self.wake()
 
     @property
     def is_clean(self) -> bool:
@@ -42,7 +41,8 @@ class Line:
         self.idle_since, self.protocol._parser = monotonic(), None
 
     def wake(self) -> None:
-        self.protocol._parser = self._parser
+        """Each reply gets a new parser: a used one would carry a trailer, stray bytes or a pause into it."""
+        self.protocol.set_response_params(read_until_eof=True, read_bufsize=_READ_BUFFER, max_field_size=1 << 16)
 
     def abort(self) -> None:
         if transport := self._connection.transport:

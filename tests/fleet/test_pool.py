@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 
 import pytest
 
@@ -9,6 +10,11 @@ from tests.support.processes import eventually
 
 def reply(body, *headers):
     return b"\r\n".join([b"HTTP/1.1 200 OK", b"content-length: %d" % len(body), *headers, b"", body])
+
+
+def chunked(pieces, *headers, trailer=b""):
+    head = b"\r\n".join([b"HTTP/1.1 200 OK", b"transfer-encoding: chunked", *headers, b"", b""])
+    return head + b"".join(b"%x\r\n%b\r\n" % (len(piece), piece) for piece in pieces) + b"0\r\n%b\r\n" % trailer
 
 
 class Upstream:
@@ -28,6 +34,7 @@ class Upstream:
     async def fetch(self, raw):
         self.replies.append(raw)
         async with await self.client.send("GET", self.url, {}, None, 5, Progress()) as response:
+            self.headers = response.headers
             return (await read_up_to(response, 1 << 30))[0]
 
 
@@ -42,11 +49,10 @@ async def upstream():
 
 
 async def test_one_connection_carries_replies_of_every_framing_and_size(upstream):
-    chunked = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n" + b"1\r\nx\r\n" * 50_000 + b"0\r\n\r\n"
     for raw, body in [
         (reply(b"a" * 3_000_000), b"a" * 3_000_000),
         (b"HTTP/1.1 204 No Content\r\n\r\n", b""),
-        (chunked, b"x" * 50_000),
+        (chunked([b"x"] * 50_000), b"x" * 50_000),
         (b"HTTP/1.1 103 Early Hints\r\n\r\n" + reply(b"late"), b"late"),
         (reply(b"last"), b"last"),
     ]:
@@ -68,6 +74,30 @@ async def test_what_comes_on_an_idle_connection_is_never_the_next_reply(upstream
     await asyncio.sleep(0.05)
     assert await upstream.fetch(reply(b"next")) == b"next"
     assert upstream.connections == 2
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        chunked([b"mine"], trailer=b"x-request-id: mine\r\n"),
+        chunked([b"mine"], trailer=b"content-encoding: gzip\r\n"),
+        reply(b"mine") + b"H",
+        reply(b"mine") + b"HTTP/1.1 500 Stray\r\nx-half: ",
+    ],
+    ids=["trailer", "trailer-with-a-meaning", "stray-byte", "stray-head"],
+)
+async def test_nothing_of_one_reply_is_carried_into_the_next(upstream, raw):
+    assert await upstream.fetch(raw) == b"mine"
+    assert await upstream.fetch(reply(b"next")) == b"next"
+    assert list(upstream.headers.values()) == ["4"]
+
+
+async def test_a_pause_on_the_last_chunk_of_one_reply_does_not_stall_the_next(upstream):
+    count = pool._READ_BUFFER // 16 + 1  # aiohttp pauses when it holds this many chunks
+    assert await upstream.fetch(chunked([b"x"] * count)) == b"x" * count
+    packed = gzip.compress(b"next")
+    async with asyncio.timeout(5):  # gzip's header alone yields nothing to read, and only reading resumes
+        assert await upstream.fetch(chunked([packed[:10], packed[10:]], b"content-encoding: gzip")) == b"next"
 
 
 async def test_an_idle_connection_is_closed(upstream, monkeypatch):
