@@ -40,7 +40,7 @@ def draw(lines: list[dict[str, Any]]) -> str:
             ("Share of a pooled cache's hits (more is better)", hits),
             ("Mean TTFT over round robin's (less is better)", waits),
         ]
-    for case, what in (("small", "1 KB request"), ("stream", "stream")):
+    for case, what in (("small", "1 KB request"), ("agent", "100 KB request"), ("stream", "stream")):
         if costs := [(line["gateway"], line[case]["of_bare"]) for line in lines if case in line]:
             rows = [(name, math.log(max(1, ratio * 4)) / math.log(512), f"{ratio:.3g}x") for name, ratio in costs]
             panels.append((f"CPU for a {what}, over the bare proxy's (log scale)", rows))

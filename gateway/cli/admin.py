@@ -63,7 +63,10 @@ def _path(*parts: str) -> str:
 def _read(file: Path | None) -> dict[str, Any]:
     from gateway.cli.admin_client import read_object
 
-    return read_object(file) if file else {}
+    fields = read_object(file) if file else {}
+    if "${" in str(fields):
+        print("Note: ${...} is stored as it is written. Only the catalog file expands variables.", file=sys.stderr)
+    return fields
 
 
 def _objects(section: str, *columns: str) -> typer.Typer:

@@ -142,8 +142,6 @@ def read_object(path: Path) -> dict[str, Any]:
         raw = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     except OSError as error:
         raise StartupError(f"{path} cannot be read: {error.strerror}") from None
-    if b"${" in raw:
-        print("Note: ${...} is stored as it is written. Only the catalog file expands variables.", file=sys.stderr)
     try:
         data = json.loads(raw)
     except (ValueError, RecursionError):
