@@ -64,11 +64,11 @@ class Chain:
         hashes, sizes = self.hashes, self.sizes
         for message in messages:
             if not (
-                self.opening
-                and type(message) is dict
+                type(message) is dict
                 and len(message) == 2
                 and type(content := message.get("content")) is str
                 and type(role := message.get("role")) is str
+                and (self.opening or role not in _SYSTEM_ROLES)
                 and not content.startswith(_BILLING_BLOCK)
             ):
                 self.add_message(message)
@@ -84,6 +84,7 @@ class Chain:
             hashes.append(digest ^ head)
             sizes.append(size)
             self.ends.append(len(hashes))
+            self.opening = self.opening or hashes[-1]
             self.messages.append(digest)
 
     def add_message(self, message: Any) -> None:

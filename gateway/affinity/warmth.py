@@ -47,7 +47,7 @@ def interpret(keys: Keys, match: Match) -> Warmth:
     tokens_at = [0, *keys.lookup_tokens]
     shared = tokens_at[match.shared_position]
     # Only the latest turn's cache holds the conversation; one that it moved away from has an older copy.
-    latest = max((tokens_at[found.whole_position] for found in match.found), default=0)
+    latest = max([tokens_at[found.whole_position] for found in match.found]) if match.found else 0
     caches = {
         found.cache: Warm(
             tokens_at[found.position],

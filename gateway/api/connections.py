@@ -66,6 +66,11 @@ class Connection(web.RequestHandler):
         self._received += len(data)
         self._in_head = self._waiter is not None and not self._waiter.done() and data != b""
 
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        """aiohttp calls this after each read, and would run its parser on nothing."""
+        if self._reading_paused:
+            super().resume_reading(resume_parser)
+
     @property
     def is_last_reply(self) -> bool:
         return self._group.draining or self.surplus or self._close

@@ -10,10 +10,11 @@ import base64
 import socket
 import ssl
 from collections.abc import Callable, Hashable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
 from msgspec import Struct
 from multidict import CIMultiDictProxy
 from yarl import URL
@@ -70,6 +71,13 @@ class Response:
             self._pool.put(line)
 
 
+class _Protocol(ResponseHandler):
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        """aiohttp calls this after each read, and would run its parser on nothing."""
+        if self._reading_paused:
+            super().resume_reading(resume_parser)
+
+
 class _Target(NamedTuple):
     origin: Hashable
     request: aiohttp.ClientRequest  # never sent: it tells the connector where to connect
@@ -93,6 +101,7 @@ class UpstreamClient:
     ) -> None:
         self._loop, self._proxy_for = asyncio.get_running_loop(), proxy_for
         self._connector = aiohttp.TCPConnector(force_close=True, limit=0, socket_factory=_keepalive_socket, ssl=tls)
+        self._connector._factory = partial(_Protocol, loop=self._loop)  # type: ignore[assignment]
         self._pool = Pool()
         self._target = lru_cache(maxsize=4096)(self._make_target)
 

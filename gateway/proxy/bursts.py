@@ -30,7 +30,7 @@ class Lead:
 def new_keys(keys: Keys, match: Match) -> list[int]:
     """A tag with no entry, and the shortest prefix that the index does not have."""
     new = [keys.tag] if keys.tag and match.tag_cache is None else []
-    longest = min((found.position for found in match.found), default=len(keys.lookup) + 1)
+    longest = min([found.position for found in match.found]) if match.found else len(keys.lookup) + 1
     return [*new, keys.lookup[longest - 2]] if longest > 1 else new
 
 

@@ -2,6 +2,9 @@
 
 Waking the request's task for each token costs more than everything else that the gateway does with it. So while
 a stream is flowing, this sits in front of aiohttp's protocol, and the task sleeps until something needs it.
+
+Most reads are then exactly one HTTP chunk. One of those, coming between chunks, would leave aiohttp's parser as it
+found it, so the parser need not see it.
 """
 
 import asyncio
@@ -13,7 +16,7 @@ from gateway.fleet.client import Response
 
 
 class Splice(asyncio.Protocol):
-    __slots__ = ("_content", "_inner", "_on_chunk", "_transport", "_woken")
+    __slots__ = ("_between_chunks", "_content", "_inner", "_on_chunk", "_transport", "_woken")
 
     def __init__(
         self, transport: asyncio.Transport, content: aiohttp.StreamReader, on_chunk: Callable[[bytes], bytes | None]
@@ -22,10 +25,21 @@ class Splice(asyncio.Protocol):
         assert isinstance(inner, asyncio.Protocol)
         self._transport, self._content, self._on_chunk, self._inner = transport, content, on_chunk, inner
         self._woken: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        self._between_chunks = False  # as far as is known
 
     def data_received(self, data: bytes) -> None:
-        self._inner.data_received(data)
-        self.pump()
+        size, _, rest = data.partition(b"\r\n")
+        payload = rest[:-2] if size == b"%x" % (len(rest) - 2) and rest.endswith(b"\r\n") else b""
+        if self._woken.done() or not (payload and self._between_chunks):
+            self._inner.data_received(data)
+            # It only looks like a chunk unless the parser, which knows the framing and the encoding, read it as one.
+            self._between_chunks = self.pump() == payload != b""
+            return
+        try:
+            if (unsent := self._on_chunk(payload)) is not None:
+                self.stop(unsent)
+        except Exception as error:
+            self._fail(error)
 
     def eof_received(self) -> bool | None:
         self.stop(b"")
@@ -49,16 +63,23 @@ class Splice(asyncio.Protocol):
         finally:
             self._step_aside()
 
-    def pump(self) -> None:
-        content = self._content
+    def pump(self) -> bytes:
+        """Hand on what the parser has, and return the last piece."""
+        content, last = self._content, b""
         try:
             while not self._woken.done() and (chunk := content.read_nowait()):
+                last = chunk
                 if (unsent := self._on_chunk(chunk)) is not None:
                     self.stop(unsent)
         except Exception as error:
-            self._woken.set_exception(error)
+            self._fail(error)
         if self._woken.done() or content.is_eof():
             self.stop(b"")
+        return last
+
+    def _fail(self, error: Exception) -> None:
+        self._step_aside()
+        self._woken.set_exception(error)
 
     def stop(self, unsent: bytes) -> None:
         self._step_aside()  # at once: at the end of a reply the connection is back in the pool already

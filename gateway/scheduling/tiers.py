@@ -62,7 +62,7 @@ class PromoteHolders:
             if holder.route.endpoint.sticky:
                 holder.priority = (-math.inf, *holder.priority)
                 holder.promoted_by += ("sticky",)
-            elif (best := min(c.priority for c in candidates if c.demotion == holder.demotion)) < holder.priority:
+            elif (best := min([c.priority for c in candidates if c.demotion == holder.demotion])) < holder.priority:
                 holder.priority = best
                 holder.promoted_by += ("affinity",)
         return candidates

@@ -31,7 +31,7 @@ def read_usage(document: dict[str, Any]) -> Usage | None:
     details = usage.get("prompt_tokens_details")
     if (cached := count(details, "cached_tokens")) is None:
         cached = count(usage, "prompt_cache_hit_tokens")  # DeepSeek
-    if cached is None:
+    if cached is None and timings:
         cached = count(timings, "cache_n")
     output = count(usage, "completion_tokens") or count(usage, "output_tokens") or 0
     reasoning = count(usage.get("completion_tokens_details"), "reasoning_tokens") or 0

@@ -28,6 +28,7 @@ class Command(Struct):
     script: Script | None = None
     is_shared: bool = False  # if so, and the reply is a list, it has an item for each call
     on_rest: Callable[[Any], object] | None = None  # is given the item after those
+    made_of: object = None  # what a shared command's head came from, which is quicker to compare
     sent_at: float = 0.0
     resends: int = 0
 

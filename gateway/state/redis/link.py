@@ -98,10 +98,11 @@ class Link:
         `on_rest` is given what the script returns for all of them. A `lazy` call may wait a moment for the next write.
         """
         result = self._loop.create_future()
-        head, call = (b"EVALSHA", script.sha, len(keys.names), *keys.names, *common), (own, result, on_failure)
+        made_of, call = (script, keys, common), (own, result, on_failure)
         pipe = self._topology.pipe_for(keys.slot)
-        if not (pipe and pipe.join(keys.slot, head, call, lazy)):
-            self._send(Command(head, [call], keys.slot, script, True, on_rest), lazy)
+        if not (pipe and pipe.join(keys.slot, made_of, call, lazy)):
+            head = (b"EVALSHA", script.sha, len(keys.names), *keys.names, *common)
+            self._send(Command(head, [call], keys.slot, script, True, on_rest, made_of), lazy)
         return result
 
     def command(self, name: str, keys: Keys, *arguments: Argument) -> asyncio.Future[Any]:

@@ -19,7 +19,7 @@ from redis.exceptions import AuthenticationError, RedisError, ResponseError
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_random_exponential
 
 from gateway.state.redis import scripts
-from gateway.state.redis.commands import MAX_CALLS, Argument, Call, Command, pack_command
+from gateway.state.redis.commands import MAX_CALLS, Call, Command, pack_command
 
 MAX_WAITING = 100_000  # calls made and not answered
 CONNECTION_ERRORS = (RedisError, OSError, TimeoutError)
@@ -76,12 +76,12 @@ class Pipe:
         self._calls += len(command.calls)
         self._write_soon(lazy)
 
-    def join(self, slot: int, head: tuple[Argument, ...], call: Call, lazy: bool) -> bool:
-        """Add a call to a command that begins with `head`. Only the slot's last will do, so that order is kept."""
+    def join(self, slot: int, made_of: object, call: Call, lazy: bool) -> bool:
+        """Add a call to a command that is `made_of` the same. Only the slot's last will do, so that order is kept."""
         command = self._latest.get(slot)
         if (
             not command
-            or command.head != head
+            or command.made_of != made_of
             or command.resends
             or len(command.calls) >= MAX_CALLS
             or self._calls >= MAX_WAITING
