@@ -1,4 +1,4 @@
-"""Print each gateway's CPU for a request, as the median of several runs that take the gateways in turn."""
+"""Print each gateway's CPU for a request, beside the bare proxy's, as the median of several runs."""
 
 import argparse
 import statistics
@@ -8,25 +8,43 @@ import orjson
 import uvloop
 
 from benchmarks.gateways import GATEWAYS
-from benchmarks.overhead.rig import CASES, rig
+from benchmarks.overhead.rig import CASES, Case, Rig, rig
+
+Reading = dict[str, float]
+_TURN_SECONDS = 2
+_SLOW = ("litellm",)
+
+
+async def side_by_side(rigs: list[Rig], case: Case, seconds: int, *, is_slow: bool) -> list[Reading]:
+    """They take short turns, since a shared machine's speed drifts by more than the gateways differ.
+
+    The requests that a turn's end cuts off cost CPU and are not counted, so slow ones get a single long turn.
+    """
+    turns = 1 if is_slow else max(1, seconds // _TURN_SECONDS)
+    taken = [[await one.measure(case, seconds // turns, warm_up=not turn) for one in rigs] for turn in range(turns)]
+    return [_combined(list(readings)) for readings in zip(*taken, strict=True)]
+
+
+def _combined(readings: list[Reading]) -> Reading:
+    medians = {name: statistics.median(one[name] for one in readings) for name in readings[0]}
+    return medians | {"errors": sum(one["errors"] for one in readings)}
 
 
 async def run(options: argparse.Namespace) -> None:
-    readings: defaultdict[str, defaultdict[str, list[dict[str, float]]]] = defaultdict(lambda: defaultdict(list))
+    readings: defaultdict[str, defaultdict[str, list[Reading]]] = defaultdict(lambda: defaultdict(list))
     for _ in range(options.runs):
-        for gateway in dict.fromkeys(["bare", *(options.gateway or GATEWAYS)]):
-            async with rig(gateway) as running:
-                for case in options.case or CASES:
-                    reading = await running.measure(CASES[case], options.seconds)
-                    floor = (readings["bare"][case][-1] if gateway != "bare" else reading)["cpu_us"]
-                    readings[gateway][case].append(reading | {"of_bare": round(reading["cpu_us"] / floor, 2)})
+        for gateway in options.gateway or [name for name in GATEWAYS if name != "bare"]:
+            async with rig("bare") as bare, rig(gateway) as running:
+                for name in options.case or CASES:
+                    is_slow = CASES[name].streamed or gateway in _SLOW
+                    floor, reading = await side_by_side([bare, running], CASES[name], options.seconds, is_slow=is_slow)
+                    readings["bare"][name].append(floor | {"of_bare": 1})
+                    readings[gateway][name].append(reading | {"of_bare": round(reading["cpu_us"] / floor["cpu_us"], 2)})
     for gateway, cases in readings.items():
-        medians = {
-            case: {name: statistics.median(run[name] for run in runs) for name in runs[0]}
-            | {"errors": sum(run["errors"] for run in runs), "each_of_bare": [run["of_bare"] for run in runs]}
-            for case, runs in cases.items()
+        figures = {
+            name: _combined(runs) | {"each_of_bare": [run["of_bare"] for run in runs]} for name, runs in cases.items()
         }
-        print(orjson.dumps({"gateway": gateway, **medians}).decode(), flush=True)
+        print(orjson.dumps({"gateway": gateway, **figures}).decode(), flush=True)
 
 
 if __name__ == "__main__":
@@ -34,5 +52,5 @@ if __name__ == "__main__":
     parser.add_argument("--gateway", action="append", choices=GATEWAYS, help="all by default; the bare proxy always")
     parser.add_argument("--case", action="append", choices=CASES)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=15)
+    parser.add_argument("--seconds", type=int, default=14, help="for each gateway and case, in each run")
     uvloop.run(run(parser.parse_args()))

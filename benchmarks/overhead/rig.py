@@ -93,14 +93,14 @@ class Rig:
         """Of its largest process."""
         return float(max(process.memory_info().rss for process in self.processes())) / 1e6
 
-    async def measure(self, case: Case, seconds: int) -> dict[str, float]:
+    async def measure(self, case: Case, seconds: int, *, warm_up: bool = True) -> dict[str, float]:
         made = bodies(case)
         count = max(len(made), case.tenants)
         lines = (b"%b %b\n" % (tenant_key(n % case.tenants).encode(), made[n % len(made)]) for n in range(count))
         (self.directory / "requests").write_bytes(b"".join(lines))
         (self.directory / "script.lua").write_text(_SCRIPT)
         flags = ["-t1", f"-c{case.connections}", "--latency", "--timeout=30s", f"-s{self.directory / 'script.lua'}"]
-        for duration in (1, seconds):  # the first pass warms up
+        for duration in (1, seconds) if warm_up else (seconds,):
             before = self.cpu_seconds()
             target = (f"-d{duration}s", f"{self.url}/v1/{case.route}", "--", self.directory / "requests")
             wrk = await asyncio.create_subprocess_exec(program("wrk"), *flags, *target, stdout=asyncio.subprocess.PIPE)
@@ -118,6 +118,12 @@ class Rig:
         }
 
 
+@cache
+def _cores() -> set[int]:
+    """As they were before the first rig pinned this process."""
+    return os.sched_getaffinity(0)
+
+
 @contextlib.asynccontextmanager
 async def rig(gateway: str, *, endpoints: int = 2, tenants: int = 1) -> AsyncIterator[Rig]:
     if not hasattr(os, "sched_setaffinity"):
@@ -133,8 +139,8 @@ async def rig(gateway: str, *, endpoints: int = 2, tenants: int = 1) -> AsyncIte
         headers = {"authorization": f"Bearer {KEY}", "content-type": "application/json"}
         http = aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0))
         await stack.enter_async_context(http)
-        cores = os.sched_getaffinity(0)
-        stack.callback(os.sched_setaffinity, 0, cores)
+        cores = _cores()
+        stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
         os.sched_setaffinity(0, {max(cores)})  # inherited by the gateway
         asyncio.get_running_loop().call_soon(os.sched_setaffinity, 0, {min(cores)})  # once it has been started
         began = time.monotonic()
