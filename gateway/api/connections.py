@@ -29,7 +29,7 @@ class ClientLimits:
 
 
 class Connection(web.RequestHandler):
-    __slots__ = ("_group", "_in_head", "_received", "_seen", "_since", "_wire", "surplus")
+    __slots__ = ("_group", "_has_paused", "_in_head", "_received", "_seen", "_since", "_wire", "surplus")
 
     def __init__(self, server: web.Server, group: "Connections") -> None:
         super().__init__(
@@ -42,7 +42,7 @@ class Connection(web.RequestHandler):
         )
         self._group, self._received, self._in_head = group, 0, False
         self._seen, self._since = ("", 0, 0), 0.0
-        self.surplus = False
+        self.surplus = self._has_paused = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -66,9 +66,16 @@ class Connection(web.RequestHandler):
         self._received += len(data)
         self._in_head = self._waiter is not None and not self._waiter.done() and data != b""
 
+    def pause_reading(self) -> None:
+        self._has_paused = True
+        super().pause_reading()
+
     def resume_reading(self, resume_parser: bool = True) -> None:
-        """aiohttp calls this after each read, and would run its parser on nothing."""
-        if self._reading_paused:
+        """aiohttp calls this after each read, and would run its parser on nothing.
+
+        Once there has been a pause, it must: the parser may act on that late, when reading is no longer paused.
+        """
+        if self._has_paused:
             super().resume_reading(resume_parser)
 
     @property

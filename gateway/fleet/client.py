@@ -72,9 +72,18 @@ class Response:
 
 
 class _Protocol(ResponseHandler):
+    _has_paused = False
+
+    def pause_reading(self) -> None:
+        self._has_paused = True
+        super().pause_reading()
+
     def resume_reading(self, resume_parser: bool = True) -> None:
-        """aiohttp calls this after each read, and would run its parser on nothing."""
-        if self._reading_paused:
+        """aiohttp calls this after each read, and would run its parser on nothing.
+
+        Once there has been a pause, it must: the parser may act on that late, when reading is no longer paused.
+        """
+        if self._has_paused:
             super().resume_reading(resume_parser)
 
 

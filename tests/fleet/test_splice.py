@@ -1,11 +1,13 @@
 """However an upstream frames and cuts a stream, the splice hands on exactly its body."""
 
 import asyncio
+import contextlib
 import random
 import zlib
 
 import pytest
 
+from gateway.fleet import pool
 from gateway.fleet.client import Progress, UpstreamClient
 from gateway.proxy import splice
 
@@ -62,3 +64,29 @@ async def test_the_body_comes_through_whole(framing, seed):
                 received.append(await response.content.readany())
         await client.close()
     assert b"".join(received) == body
+
+
+@pytest.mark.parametrize("spliced", [False, True])
+async def test_a_pause_at_the_end_of_one_read_does_not_stall_the_next(spliced):
+    count, received = pool._READ_BUFFER // 16 + 1, bytearray()  # aiohttp pauses when it holds this many chunks
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n" + framed(b"x") * count)
+        await caught_up.wait()
+        writer.write(framed(b"a") + framed(b"b") + b"0\r\n\r\n")
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+            await reader.read()
+
+    client, caught_up = UpstreamClient(), asyncio.Event()
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server, asyncio.timeout(5):
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
+        async with await client.send("GET", url, {}, None, 5, Progress()) as response:
+            while not response.content.at_eof():
+                received += await response.content.readany()
+                if len(received) >= count:
+                    caught_up.set()
+                    if spliced:
+                        await splice.flow(response, received.extend)
+        await client.close()
+    assert received == b"x" * count + b"ab"
