@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from gateway.errors import GatewayError
+from gateway.fleet.reading import NoIdleResumes
 
 SPARE_CONNECTIONS = 128  # accepted beyond the limit, to answer probes and to tell the others to retry
 QUIET_SECONDS = 1.0  # in a drain, a connection that was used more lately is likely to be used again
@@ -28,8 +29,8 @@ class ClientLimits:
     idle_timeout: float = 620
 
 
-class Connection(web.RequestHandler):
-    __slots__ = ("_group", "_has_paused", "_in_head", "_received", "_seen", "_since", "_wire", "surplus")
+class Connection(NoIdleResumes, web.RequestHandler):
+    __slots__ = ("_group", "_in_head", "_received", "_seen", "_since", "_wire", "surplus")
 
     def __init__(self, server: web.Server, group: "Connections") -> None:
         super().__init__(
@@ -42,7 +43,7 @@ class Connection(web.RequestHandler):
         )
         self._group, self._received, self._in_head = group, 0, False
         self._seen, self._since = ("", 0, 0), 0.0
-        self.surplus = self._has_paused = False
+        self.surplus = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -65,18 +66,6 @@ class Connection(web.RequestHandler):
         super().data_received(data)
         self._received += len(data)
         self._in_head = self._waiter is not None and not self._waiter.done() and data != b""
-
-    def pause_reading(self) -> None:
-        self._has_paused = True
-        super().pause_reading()
-
-    def resume_reading(self, resume_parser: bool = True) -> None:
-        """aiohttp calls this after each read, and would run its parser on nothing.
-
-        Once there has been a pause, it must: the parser may act on that late, when reading is no longer paused.
-        """
-        if self._has_paused:
-            super().resume_reading(resume_parser)
 
     @property
     def is_last_reply(self) -> bool:

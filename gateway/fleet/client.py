@@ -21,6 +21,7 @@ from yarl import URL
 
 from gateway import __version__
 from gateway.fleet.pool import Line, Pool
+from gateway.fleet.reading import NoIdleResumes
 from providers.credentials import CredentialError
 from providers.failures import Failure, Kind, broken
 
@@ -71,20 +72,8 @@ class Response:
             self._pool.put(line)
 
 
-class _Protocol(ResponseHandler):
-    _has_paused = False
-
-    def pause_reading(self) -> None:
-        self._has_paused = True
-        super().pause_reading()
-
-    def resume_reading(self, resume_parser: bool = True) -> None:
-        """aiohttp calls this after each read, and would run its parser on nothing.
-
-        Once there has been a pause, it must: the parser may act on that late, when reading is no longer paused.
-        """
-        if self._has_paused:
-            super().resume_reading(resume_parser)
+class _Protocol(NoIdleResumes, ResponseHandler):
+    pass
 
 
 class _Target(NamedTuple):

@@ -1,11 +1,11 @@
 """LiteLLM's teams and keys, as tenants. It stores the same hash of a key as we do, so no key need change."""
 
-import hashlib
 import re
 from collections.abc import Mapping
 from datetime import date
 from typing import Any
 
+from gateway.catalog.schema import hash_key
 from gateway.catalog.values import parse_duration
 from gateway.migration.litellm_models import Json, items, mapping, present, text
 
@@ -34,7 +34,7 @@ class Tenants:
         if key.startswith("os.environ/"):
             keys.append(text(key))
         else:
-            self._hashes.add(digest := hashlib.sha256(key.encode(errors="replace")).hexdigest())
+            self._hashes.add(digest := hash_key(key.encode(errors="replace").decode()))
             keys.append({"sha256": digest})
 
     def _add(self, owner: str, name: str, terms: Json) -> Json:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Awaitable, Iterable, Sequence
-from operator import attrgetter
 from time import perf_counter
 from urllib.parse import quote
 
@@ -26,7 +25,6 @@ from gateway.tenancy.charges import counters_for
 from providers.failures import Kind
 
 _UPSTREAM_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
-_CONCURRENCY = attrgetter("concurrency")
 
 
 class Job:
@@ -156,7 +154,7 @@ class Job:
         used = charge.counters.input_tokens + charge.counters.output_tokens if charge else 0
         self._writes += self._placement.free(used)
         written = self._services.state.tenants.settle(self._request.caller.tenant.id, hold, charge)
-        if hold and any(map(_CONCURRENCY, hold.meters)):
+        if hold and any(meter.concurrency for meter in hold.meters):
             self._writes.append(written)
         for observe in self._services.observers:
             observe(self._placement, self._outcome)

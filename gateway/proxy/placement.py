@@ -100,9 +100,7 @@ class Placement:
             self.bonds = await ownership.find(self._tenants, request, routes, refs)
             routes, request.issuers = self.bonds.routes, self.bonds.issuers
             self._uses_index = self._uses_index and not self.bonds.continues_stored
-        if request.call.format not in request.model.plain_formats:
-            routes = await bulk.run(request.call.raw, eligibility.capable, request, routes)
-        self.routes = routes
+        self.routes = await bulk.run(request.call.raw, eligibility.capable, request, routes)
 
     async def admit(self, hold: Hold | None) -> Admission:
         """The call to the tenant's slot: it takes the hold, and finds where the request is warm."""

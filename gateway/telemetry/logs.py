@@ -29,10 +29,9 @@ class LogWriter(logging.Handler):
         logging.basicConfig(handlers=[self], level=logging.WARNING, force=True)
         logging.getLogger("gateway").setLevel(self.level)
 
-    def info(self, line: dict[str, Any]) -> None:
-        """A line that is whole already, with its time, level and event."""
+    def request(self, fields: dict[str, Any]) -> None:
         if self.level <= logging.INFO:
-            self._add(line)
+            self._add({"time": datetime.now(UTC), "level": "info", "event": "request", **fields})
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()

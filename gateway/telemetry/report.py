@@ -1,7 +1,6 @@
 """The one place where a finished request is reported."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +21,7 @@ class Reporter:
     def report(self, outcome: Outcome) -> None:
         seconds = perf_counter() - outcome.started
         self._metrics.request(outcome, seconds)
-        self._logs.info(_fields(outcome, seconds))
+        self._logs.request(_fields(outcome, seconds))
         if outcome.trace:
             outcome.trace.end(outcome)
         for listener in self.listeners:
@@ -31,9 +30,6 @@ class Reporter:
 
 def _fields(outcome: Outcome, seconds: float) -> dict[str, Any]:
     fields: dict[str, Any] = {
-        "time": datetime.now(UTC),
-        "level": "info",
-        "event": "request",
         "request_id": outcome.id,
         "status": outcome.status,
         "format": outcome.format,

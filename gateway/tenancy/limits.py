@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import repeat
 from typing import Any
 
 from msgspec.structs import replace
@@ -46,7 +45,7 @@ def _positive(value: Any) -> int:
 def worst_cost(prices: Iterable[Price], input_tokens: int, output_tokens: int) -> int:
     """The endpoint is not chosen yet, so assume the dearest, with nothing cached."""
     usage = Usage(input_tokens, output_tokens)
-    return max(map(Price.cost, prices, repeat(usage)), default=0)
+    return max((price.cost(usage) for price in prices), default=0)
 
 
 def carried(budget: Budget, day: str) -> int:

@@ -1,12 +1,9 @@
 """How much of this conversation's prompt each endpoint has cached."""
 
 from collections.abc import Sequence
-from operator import attrgetter
 
 from gateway.catalog.schema import Routing
 from gateway.scheduling.contracts import Candidate, Request, Scorer
-
-_IS_HOLDER = attrgetter("holder")
 
 
 class Prefix(Scorer):
@@ -21,7 +18,7 @@ class Prefix(Scorer):
     def stake(self, request: Request) -> float:
         own = request.tokens - request.shared_tokens
         # Without a floor, a short conversation would follow every small change in load.
-        held = any(map(_IS_HOLDER, request.caches.values()))
+        held = any(warm.holder for warm in request.caches.values())
         return max(own, request.routing.min_conversation_tokens) if held else own
 
     def score(self, request: Request, candidates: Sequence[Candidate]) -> Sequence[float]:
