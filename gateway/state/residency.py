@@ -15,6 +15,9 @@ FORGET_SECONDS = 3600.0  # after this long, an idle conversation is forgotten an
 # Wrongly giving a prefix up costs a whole prefill. Wrongly trusting it costs little, unless the engine is crowded.
 # So an engine that is at most half full draws a conversation until a memory this much larger would have lost it.
 _COST_MARGIN = 1.25
+# A prefill stalls every request that runs beside it, and so does the later one of each conversation that it evicts.
+# So the grace is short on an engine with nothing to do, and grows with the stall. These are in windows.
+_MIN_GRACE, _GRACE_PER_STALL, _MAX_GRACE = 0.3, 3, 2.5
 
 
 class Occupancy(NamedTuple):
@@ -60,5 +63,7 @@ class Footprint(Struct, frozen=True, array_like=True):
         wanted = self.cached_tokens if is_holder and self.cached_tokens else self.tokens
         return 2 * (self.cached_tokens - self.evicted_tokens(found)) >= wanted
 
-    def fits(self, found: Occupancy) -> bool:
-        return not self.capacity or found.resident_tokens + self.tokens <= self.capacity
+    def grace_ms(self, running_requests: int) -> int:
+        """For how long after its last turn a conversation is safe from this request, if that may be held."""
+        stall = running_requests * self.tokens / self.capacity
+        return int(self.window_ms * min(_MAX_GRACE, _MIN_GRACE + _GRACE_PER_STALL * stall))

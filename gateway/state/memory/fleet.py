@@ -30,7 +30,7 @@ from gateway.state.contract import (
 from gateway.state.memory.queue import FairQueue
 from gateway.state.memory.rate_window import Window, share
 from gateway.state.memory.residents import Residents
-from gateway.state.residency import Occupancy
+from gateway.state.residency import Footprint, Occupancy
 from gateway.state.tickets import POLL_SECONDS, Queued, Rejection, Ticket
 
 
@@ -207,7 +207,7 @@ class MemoryFleet:
                 full = full or not active
             elif active:
                 cooling = cooling or _Choice(index, True, occupancy)
-            elif may_hold and offer.footprint and not offer.footprint.fits(occupancy[index]):
+            elif may_hold and offer.footprint and not self._has_memory(offer.endpoint, offer.footprint):
                 full, held_tier = True, offer.tier
             elif not offer.warm and (low := self._cooling.get(scopes.reserve)) and low.until > now:
                 reserved = reserved or _Choice(index, bool(records), occupancy)
@@ -217,6 +217,9 @@ class MemoryFleet:
         if request.last_resort and (second_best := reserved or (None if full else cooling)):
             return second_best
         return Refused(full or soonest == math.inf, 0 if soonest == math.inf else soonest, held=held_tier < math.inf)
+
+    def _has_memory(self, endpoint: str, footprint: Footprint) -> bool:
+        return self._residents[endpoint].has_room(footprint, self._active[endpoint])
 
     def _is_full(self, offer: Offer, has_slot: bool) -> bool:
         return 0 < share(offer.max_concurrency, self.processes) <= self._active[offer.endpoint] - has_slot or bool(

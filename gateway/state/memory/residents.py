@@ -2,8 +2,9 @@
 
 import time
 from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, takewhile
 
 from gateway.state.residency import FORGET_SECONDS, MAX_CONVERSATIONS, Footprint, Occupancy
 
@@ -49,11 +50,21 @@ class Residents:
         if earlier.booking:
             return Occupancy(resident, 0)
         distance = 0
-        for other in chain(self._running.values(), reversed(self._recent.values()), reversed(self._older.values())):
+        for other in self._latest_first():
             if other is earlier:
                 break
             distance += other.tokens
         return Occupancy(resident, distance, round(1000 * (time.time() - earlier.idle_since)))
+
+    def has_room(self, footprint: Footprint, running_requests: int) -> bool:
+        """Whether it fits beside the conversations that run, and those that are within their grace."""
+        if not footprint.capacity:
+            return True
+        cutoff = time.time() - footprint.grace_ms(running_requests) / 1000
+        found = self._earlier_turn(footprint)
+        kept = takewhile(lambda other: other.booking or other.idle_since > cutoff, self._latest_first())
+        tokens = sum(other.tokens for other in kept if not (found and other is found[1]))
+        return tokens + footprint.tokens <= footprint.capacity
 
     def start(self, booking: str, footprint: Footprint) -> None:
         """A turn takes the place of the one before it."""
@@ -81,6 +92,9 @@ class Residents:
             self._remove(name)
             if was_served and name != booking:
                 self._put(name, _Conversation(running.tokens, idle_since=time.time()))
+
+    def _latest_first(self) -> Iterator[_Conversation]:
+        return chain(self._running.values(), reversed(self._recent.values()), reversed(self._older.values()))
 
     def _earlier_turn(self, footprint: Footprint) -> tuple[str, _Conversation] | None:
         for name in footprint.earlier_names:

@@ -113,7 +113,7 @@ local function pick(offers, tokens, request_tokens, last_resort, may_hold, grant
       any_full = any_full or not avoided
     elseif avoided then
       cooling = cooling or { index = i, suspect = true, skipped = skipped }
-    elseif may_hold and offer[MEMORY] and not offer[MEMORY].fits then
+    elseif may_hold and offer[MEMORY] and not residents().has_room(offer[ENDPOINT], offer[FOOTPRINT], offer[ACTIVE]) then
       any_full, held_tier = true, offer[TIER]
     elseif not offer[WARM] and records[5] and records[5][1] > now then
       reserved = reserved or { index = i, suspect = suspect, skipped = skipped }

@@ -9,6 +9,7 @@ local RESIDENTS, BY_USE = KEYS[6], KEYS[7]
 -- A function, so that a call with no footprint does not pay for what is defined inside.
 local function residents_open()
   local MAX_CONVERSATIONS, FORGET, TIDY_EVERY, COST_MARGIN = 2048, 3600000, 1000, 1.25
+  local MIN_GRACE, GRACE_PER_STALL, MAX_GRACE = 0.3, 3, 2.5
   local RUNNING, TIME, TOKENS = 9999999999999, 13, 12 -- the last two are the widths of an entry's parts
   -- A footprint is residency.py's Footprint, as an array.
   local NAME, OWN, CAPACITY, WINDOW, CROWDING_COST, EARLIER_NAMES, CACHED, EVICTION_COST, OPENING = 1, 2, 3, 4, 5, 6, 7, 8, 9
@@ -157,8 +158,20 @@ local function residents_open()
       evicted = evicted,
       cost = footprint[CROWDING_COST] * (resident + own) ^ 2 + footprint[EVICTION_COST] * evicted_from(margin * capacity),
       is_warm = 2 * (cached - evicted) >= (is_holder and cached > 0 and cached or own),
-      fits = capacity == 0 or resident + own <= capacity,
     }
+  end
+
+  -- Whether it fits beside the conversations that run, and those that are within their grace. Call `weigh` first.
+  function residents.has_room(endpoint, footprint, running_requests)
+    local its, own, capacity = totals_of(endpoint), footprint[OWN], footprint[CAPACITY]
+    if capacity == 0 then return true end
+    local stall = running_requests * own / capacity
+    local cutoff = now - math.floor(footprint[WINDOW] * math.min(MAX_GRACE, MIN_GRACE + GRACE_PER_STALL * stall))
+    local earlier, spare = earlier_turn(endpoint, footprint), capacity - own - its.tokens
+    if earlier and time_of(earlier) > cutoff then spare = spare + tokens_of(earlier) end
+    -- The totals count from `aged`. What lies between that and the cutoff is read only if it could change the answer.
+    if cutoff < its.aged then return spare >= 0 and spare >= tokens_between(endpoint, cutoff, its.aged) end
+    return spare >= 0 or spare + tokens_between(endpoint, its.aged, cutoff) >= 0
   end
 
   -- A turn takes the place of the one before it. Returns its name.
