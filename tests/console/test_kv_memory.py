@@ -1,10 +1,13 @@
 """A pool that is short of KV memory, as its operator sees it."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 from playwright.sync_api import expect
 
 from tests.support.pools import follow_up, prose, user
+from tests.support.scripts import Gate
 from tests.support.upstream import MODEL
 
 
@@ -17,7 +20,16 @@ def test_resident_tokens_a_hold_and_thrashing_are_shown(consoles, upstreams):
     conversations = [[user(prose(12_000))] for _ in range(4)]
     for messages in conversations:
         ui.ask(messages, "coder")
-    held = ui.ask([user(prose(12_000))], "held")
+    worker.always = gate = Gate()
+    with ThreadPoolExecutor() as threads:
+        body = {"model": "coder", "messages": [user(prose(22_000))]}  # while it runs, there is no room
+        threads.submit(httpx2.post, f"{ui.gateway.url}/v1/chat/completions", json=body, timeout=None, trust_env=False)
+        try:
+            ui.gateway.wait_for(lambda: gate.arrived, "the request to reach the worker")
+            worker.always = None
+            held = ui.ask([user(prose(12_000))], "held")
+        finally:
+            gate.release()
     expect(ui.row("w1")).to_contain_text("/ 8K")
     for messages in conversations:
         worker.empty_cache()

@@ -50,14 +50,14 @@ async def test_a_hosted_provider_is_not_counted(pool):
 @pytest.mark.pool(provider([SMALL]), queue={"max_hold": 1, "timeout": 0.05})
 async def test_a_cold_request_is_held_and_then_goes_anyway_while_others_pass(pool):
     warm = conversation()
-    for messages in (warm, conversation()):
-        assert (await pool.chat(messages)).status == 200
-    cold = asyncio.create_task(pool.chat(conversation(), via=1))
-    await until_waiting(pool, 1)
-    for messages in (follow_up(warm), conversation(1000), conversation(40_000)):  # warm, small, too large to fit
-        reply = await pool.chat(messages, via=1)
-        assert (reply.status, (await story(pool, reply))["timings"]["held_ms"]) == (200, 0)
-    reply = await cold
+    assert (await pool.chat(warm)).status == 200
+    async with pool.busy(1, characters=LONG):
+        cold = asyncio.create_task(pool.chat(conversation(22_000), via=1))  # too much beside the one that runs
+        await until_waiting(pool, 1)
+        for messages in (conversation(1000), follow_up(warm), conversation(40_000)):  # small, warm, too large to fit
+            reply = await pool.chat(messages, via=1)
+            assert (reply.status, (await story(pool, reply))["timings"]["held_ms"]) == (200, 0)
+        reply = await cold
     assert reply.status == 200 and (await story(pool, reply))["timings"]["held_ms"] >= 990
 
 
@@ -75,6 +75,16 @@ async def test_a_full_queue_ends_a_hold_and_a_caller_that_leaves_frees_its_place
         held = asyncio.create_task(pool.chat(conversation()))
         await until_waiting(pool, 1)
         assert (await pool.chat(conversation(), via=1)).status == 200
+        held.cancel()
+        await until_waiting(pool, 0)
+
+
+@pytest.mark.pool(provider([SMALL, {}]), queue={"max_hold": 50})
+async def test_an_endpoint_of_unknown_capacity_does_not_get_all_that_is_held(pool):
+    async with pool.busy(4, characters=LONG):
+        assert await pool.load("active_requests") == [2, 2]
+        held = asyncio.create_task(pool.chat(conversation()))
+        await until_waiting(pool, 1)
         held.cancel()
         await until_waiting(pool, 0)
 

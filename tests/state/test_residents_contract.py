@@ -136,6 +136,26 @@ async def test_a_cold_request_is_held_while_warm_and_small_ones_pass(state):
     assert await resident(fleet) == {"p/a": 950}
 
 
+async def test_a_busy_engine_keeps_an_idle_conversation_beyond_the_window(state):
+    """Its window has passed, so it is no longer resident. The window then grows, so that no time need be measured."""
+    fleet = state.fleet
+    await serve(fleet, turn("x", 600, window=0))
+    await fleet.book(booking_request("running", turn("y", 100, window=0)))
+
+    async def only_one_is_resident():
+        await fleet.book(booking_request("", turn("dry", 1, window=0)))
+        return await resident(fleet) == {"p/a": 100}
+
+    await eventually(only_one_is_resident)
+    assert await Waiter(fleet, "large", turn("z", 301)).is_held()
+    assert isinstance(await Waiter(fleet, "fitting", turn("w", 300), size_class=1).ask(), Booked)
+
+
+@pytest.mark.parametrize(("running", "tokens", "windows"), [(0, 900, 0.3), (1, 100, 0.6), (4, 100, 1.5), (9, 500, 2.5)])
+def test_the_grace_grows_with_the_stall_that_a_prefill_would_cause(running, tokens, windows):
+    assert Footprint("x", tokens, 1000, 10_000).grace_ms(running) == pytest.approx(10_000 * windows, abs=1)
+
+
 async def test_a_turn_whose_conversation_was_evicted_is_cold(state):
     fleet = state.fleet
     await serve(fleet, turn("x1", 400))

@@ -30,6 +30,8 @@ def footprints_of(
     opening = names.opening_name(chain, shared) if shared else None
     # A hosted service is never crowded, so beside one that cost would only push requests onto it.
     mixed_tiers = {one.tier for one in ranking if one not in capacities}
+    # Without a guess, an engine of unknown size would always have room, and would get every request that is held.
+    assumed = largest if (queue := request.model.spec.queue) and queue.max_hold else 0
     footprints = {}
     for candidate, capacity in capacities.items():
         route = candidate.route
@@ -41,7 +43,7 @@ def footprints_of(
         footprints[candidate] = Footprint(
             name,
             round(scale * own),
-            capacity,
+            capacity or assumed,
             round(1000 * memory.pauses[route.endpoint.provider.name].window),
             request.routing.memory_weight * own / (capacity or largest) ** 2 if is_weighed else 0,
             names.earlier_names(chain, matched) if matched > shared else (),
