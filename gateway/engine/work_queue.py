@@ -10,7 +10,6 @@ Reading large bodies from sockets earns the same rest.
 """
 
 import asyncio
-import gc
 import sys
 import time
 from collections import deque
@@ -18,6 +17,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
+
+from gateway.engine.garbage_collection import Collector, uncollected
 
 LARGE = 1 << 20  # bytes
 MAX_THREADS = 64  # beyond this many tenants with large work at once, they wait for each other
@@ -32,6 +33,7 @@ _LONG_REST = 3  # times as long as such a call, so that no request waits through
 
 _Result = TypeVar("_Result")
 _threads = ThreadPoolExecutor(MAX_THREADS, "large-bodies")
+_collector = Collector()
 
 
 class WorkQueue:
@@ -103,7 +105,7 @@ class WorkQueue:
     async def _run_in_thread(self, is_shared: bool, work: Callable[[], _Result]) -> _Result:
         await self._thread_lock.acquire()
         paced = partial(self._pacer.run, work) if is_shared else work
-        job = asyncio.get_running_loop().run_in_executor(_threads, _uncollected, paced)
+        job = asyncio.get_running_loop().run_in_executor(_threads, uncollected, paced)
         job.add_done_callback(self._end_job)
         try:
             await asyncio.wait([job])  # if the client leaves, the thread goes on, and so must the lock
@@ -143,16 +145,10 @@ class _Pacer:
         finally:
             sys.setprofile(None)
             self._count_slice()
-            if self._counted - started > _LONG_CALL:
-                self._collect()
-
-    def _collect(self) -> None:
-        """Take the collection that the work has made due. On the loop it would earn no rest, and could come twice."""
-        (young, _, old), (young_limit, _, old_limit) = gc.get_count(), gc.get_threshold()
-        if young > young_limit:
-            self._rest()
-            gc.collect(2 if old >= old_limit else 1)
-            self._count_slice()
+            if self._counted - started > _LONG_CALL and _collector.is_due():
+                self._rest()
+                _collector.collect()
+                self._count_slice()
 
     def _between_calls(self, frame: object, event: str, argument: object) -> None:
         if time.monotonic() > self._slice_ends:
@@ -168,14 +164,3 @@ class _Pacer:
         if seconds := self.rest_left():
             time.sleep(seconds)
         self._slice_ends = time.monotonic() + _SLICE
-
-
-def _uncollected(work: Callable[[], _Result]) -> _Result:
-    """A parser would set off collections that walk what it has just made."""
-    if not gc.isenabled():  # another thread is at work, and this one's end must not start them for it
-        return work()
-    gc.disable()
-    try:
-        return work()
-    finally:
-        gc.enable()
