@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from providers.adaptation import UpstreamModel, encoding_for
 from providers.client_request import ClientRequest, Encoding
-from providers.formats.common import cache_markers, converted, decoding, emulation, fields
+from providers.formats.common import cache_markers, converted, decoding, emulation, fields, piecewise
 from providers.formats.common.fields import Params
 from providers.formats.common.ir import InvalidRequest, NotConvertible, Ttl
 from providers.formats.common.relay import Relay, Reply
@@ -195,7 +195,7 @@ class _Converted(Exchange):
             body, dropped = fields.prune(body, params.drop)
             body = params.apply(body)
             self.dropped += dropped
-        self.body = dumps(body)
+        self.body = piecewise.dumps(body, dumps, len(self._call.raw))
 
     def _reader(self) -> ReplyReader:
         reader, writer = self.format.reader, self._call.surface.writer

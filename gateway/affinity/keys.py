@@ -14,6 +14,7 @@ from gateway.affinity.session_keys import HASH_FIELDS, TagKind, find_tag
 from gateway.catalog.values import parse_duration
 from gateway.errors import bad_request
 from providers.client_request import ClientRequest
+from providers.formats.common import piecewise
 from providers.formats.common.ir import InvalidRequest
 from providers.formats.common.prompt import MEDIA_TOKENS, Prompt, estimate_tokens, is_token_ids
 from providers.usage import BYTES_PER_TOKEN
@@ -85,7 +86,7 @@ def _chain_of(call: ClientRequest, seed: int) -> Chain:
 def _hash_messages(prompt: Prompt, chain: Chain) -> None:
     chain.add_messages(prompt.messages)
     for text in prompt.texts:
-        chain.add_text(_packed(text) if is_token_ids(text) else str(text).encode())
+        chain.add_text(_packed(text) if is_token_ids(text) else piecewise.utf8(str(text)))
 
 
 def _longest_ttl(markers: list[Any]) -> float:

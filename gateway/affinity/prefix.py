@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from xxhash import xxh3_64_intdigest as _hash
 
 from gateway.affinity import prompt_samples
+from providers.formats.common import piecewise
 from providers.formats.common.prompt import MEDIA_TOKENS, MediaBlock, Prompt, PromptMessage, PromptPart
 from providers.usage import BYTES_PER_TOKEN
 
@@ -72,7 +73,11 @@ class Chain(Struct, array_like=True):
         hashes, sizes = self.hashes, self.sizes
         for message in messages:
             role, content = message.role, message.content
-            if type(content) is not str or (not self.opening and role in _SYSTEM_ROLES):
+            if (
+                type(content) is not str
+                or len(content) > piecewise.LONG
+                or (not self.opening and role in _SYSTEM_ROLES)
+            ):
                 self.add_message(message)
                 continue
             data, digest, size, head = content.encode(), self._digest, self.size, self.head_hash
@@ -117,9 +122,9 @@ class Chain(Struct, array_like=True):
     def _parts(self, parts: list[PromptPart]) -> None:
         for part in parts:
             if type(part) is str:
-                self._text(part.encode())
+                self._text(piecewise.utf8(part))
             elif type(part) is MediaBlock:
-                self._digest = _hash(orjson.dumps(part.block), self._digest)
+                self._digest = _hash(piecewise.dumps(part.block, orjson.dumps), self._digest)
                 self.size += MEDIA_TOKENS * BYTES_PER_TOKEN
             else:
                 self._text(orjson.dumps(part))

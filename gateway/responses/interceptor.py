@@ -19,6 +19,7 @@ from gateway.errors import GatewayError, bad_request
 from gateway.responses.store import History, Kept, ResponseStore
 from gateway.state.contract import Unavailable
 from gateway.transport import ReplySink
+from providers.formats.common import piecewise
 from providers.formats.common.ir import InvalidRequest, Json
 from providers.formats.common.reasoning_tokens import MARK
 from providers.formats.responses import items
@@ -182,7 +183,7 @@ async def _with_history(request: ProxiedRequest, kept: Kept | None, added: list[
     share = request.arrival.share
     earlier, size = (kept.history.items, share.size + kept.size) if kept else ([], share.size)
     body["input"] = await share.run_on(size, items.for_replay, earlier + added)
-    raw = await share.run_on(size, orjson.dumps, body)
+    raw = await share.run_on(size, piecewise.dumps, body, orjson.dumps, size)
     share.hold(len(raw))
     try:
         return await share.run(request.with_body, raw, body)

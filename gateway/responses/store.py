@@ -20,7 +20,7 @@ from gateway.encryption import CannotDecrypt, Cipher
 from gateway.engine.fair_share import FairShares
 from gateway.errors import GatewayError
 from gateway.state.blobs import MAX_BATCH, MAX_DEPTH, Blob, Blobs, TooLarge
-from providers.formats.common import json_checks
+from providers.formats.common import json_checks, piecewise
 from providers.formats.common.ir import InvalidRequest, Json
 from providers.formats.responses import items as item_forms
 
@@ -142,7 +142,8 @@ class ResponseStore:
         """`size` is the most bytes that a group may have, if that is known."""
         blobs = []
         for items in filter(None, groups):
-            data, parent = await self._run(tenant, max(size, len(items) * ITEM_BYTES), orjson.dumps, items), head
+            work, parent = max(size, len(items) * ITEM_BYTES), head
+            data = await self._run(tenant, work, piecewise.dumps, items, orjson.dumps, size)
             work = len(data) + len(items) * ITEM_BYTES
             head = (await self._run(tenant, work, self._names, tenant, parent, items))[-1]
             blobs.append(

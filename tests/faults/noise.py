@@ -20,7 +20,7 @@ from tests.faults.upstream import allow_many_sockets
 MB = 1_000_000
 TURN = b'{"role":"user","content":"a"},{"role":"assistant","content":"b"},'
 BLOCKS = b'{"role":"user","content":[{"type":"text","text":"a"}]},{"role":"assistant","content":"b"},'
-EMOJI = "😀".encode()
+EMOJI, CHINESE = "😀".encode(), "缓".encode()
 LONG_NUMBER = b"1234567890123456789012"  # it has a converted body parsed a second time
 
 
@@ -61,9 +61,23 @@ def continuation(id):
     return stored(b"", b'"%b"' % id)
 
 
-def form():
+def attachment(kind, source):
+    block = b'{"type":"%b","source":{%b}}' % (kind, source)
+    return conversation(b'{"role":"user","content":[%b]},{"role":"assistant","content":"b"},' % block)
+
+
+def image(data):
+    return attachment(b"image", b'"type":"base64","media_type":"image/png","data":"%b"' % data)
+
+
+def document(*texts):
+    blocks = b",".join(b'{"type":"text","text":"%b"}' % text for text in texts)
+    return attachment(b"document", b'"type":"content","content":[%b]' % blocks)
+
+
+def form(parts, repeats):
     part = b'--edge\r\nContent-Disposition: form-data; name="%b"\r\n\r\n%b\r\n'
-    return part % (b"model", b"chat") + part % (b"image", b"\r\n--edg" * 9000) * 990 + b"--edge--\r\n"
+    return part % (b"model", b"chat") + part % (b"image", b"\r\n--edg" * repeats) * parts + b"--edge--\r\n"
 
 
 class Noise(NamedTuple):
@@ -78,7 +92,7 @@ class Noise(NamedTuple):
     method: str = "POST"
 
 
-GZIP = "content-encoding: gzip"
+GZIP, FORM = "content-encoding: gzip", "content-type: multipart/form-data; boundary=edge"
 KINDS = {
     "tiny requests": Noise(500, {200}, conversation),
     "60 KB of short turns": Noise(200, {200}, lambda: conversation(TURN * 900)),
@@ -90,18 +104,23 @@ KINDS = {
     "the most numbers": Noise(4, {200}, token_ids, route="embeddings"),
     "the most strings": Noise(8, {200}, lambda: conversation(more=b'"a":[[%b1]],' % (b'"ab",' * 990_000))),
     "60 MB of text": Noise(4, {200}, lambda: conversation(text=b"a" * 60 * MB + LONG_NUMBER)),
-    "the same with an emoji": Noise(4, {400}, lambda: conversation(text=b"a" * 60 * MB + EMOJI)),
-    "the most wide text": Noise(4, {200}, lambda: conversation(text=b"a" * 15_900_000 + EMOJI + LONG_NUMBER)),
-    "the most Chinese": Noise(4, {200}, lambda: conversation(text="缓".encode() * 5_300_000 + EMOJI + LONG_NUMBER)),
+    "the same, passed through": Noise(
+        4, {200}, lambda: conversation(text=b"a" * 60 * MB, more=b'"cache_affinity_key":"a",'), route="chat/completions"
+    ),
+    "60 MB with an emoji": Noise(4, {400}, lambda: conversation(text=b"a" * 60 * MB + EMOJI)),
+    "an image of 60 MB": Noise(4, {200}, lambda: image(b"A" * 60 * MB)),
+    "the most wide text": Noise(4, {200}, lambda: conversation(text=b"a" * 15_900_000 + CHINESE + LONG_NUMBER)),
+    "the longest with an emoji": Noise(4, {200}, lambda: conversation(text=b"a" * 8_300_000 + EMOJI + LONG_NUMBER)),
+    "60 MB joined to an emoji": Noise(4, {400}, lambda: document(b"a" * 60 * MB, EMOJI)),
+    "the most Chinese": Noise(4, {200}, lambda: conversation(text=CHINESE * 5_300_000 + EMOJI + LONG_NUMBER)),
     "the most escapes": Noise(4, {200}, lambda: conversation(text=b'\\"aaaaaaaaaa' * 4_900_000)),
     "JSON in a tool call": Noise(8, {400}, lambda: json_in_arguments(10 * MB), route="chat/completions"),
     "30 MB of empty objects": Noise(8, {400}, lambda: conversation(b"{}," * 10 * MB)),
     "30 MB of brackets": Noise(8, {400}, lambda: conversation(b"[" * 30 * MB)),
     "60 MB of closing brackets": Noise(4, {400}, lambda: conversation(b"]" * 60 * MB)),
     "gzip of empty objects": Noise(32, {400}, lambda: gzip.compress(conversation(b"{}," * 20 * MB), 1), header=GZIP),
-    "a form of 60 MB": Noise(
-        4, {200}, form, route="images/edits", header="content-type: multipart/form-data; boundary=edge"
-    ),
+    "a form of 60 MB": Noise(4, {200}, lambda: form(990, 9000), route="images/edits", header=FORM),
+    "the same in one part": Noise(4, {200}, lambda: form(1, 8_500_000), route="images/edits", header=FORM),
     "storing many items": Noise(3, {200}, many_items, route="responses"),
     "storing a long item": Noise(4, {200}, long_item, route="responses"),
     "continuing many items": Noise(4, {200}, continuation, route="responses", history=many_items),

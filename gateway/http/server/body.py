@@ -13,15 +13,14 @@ from gateway.engine.fair_share import SMALL_BODY, Share
 from gateway.errors import GatewayError, bad_request
 from gateway.http.aiohttp_internals import HttpProcessingError
 from gateway.http.server.incoming import Incoming
+from providers.formats.common import piecewise
+from providers.formats.common.ir import InvalidRequest
 from providers.formats.common.json_checks import nested_too_deeply
 
 _ENCODINGS = ("gzip", "x-gzip", "deflate")
 _BROKEN_BODY = (web.RequestPayloadError, HttpProcessingError, ConnectionError)
 _DISCARD_SECONDS = 10
 _MAX_RATIO = 1032  # of deflate
-_LARGEST_PIECE = 16 << 20  # bytes, of JSON to be parsed in one call
-_MAX_SPLITS = 12  # each reads the piece again; an image in a tool's result is 9 levels down
-_ONE_LEVEL = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | str)
 _MAX_MEMBERS = 64  # a gzip body may be several streams end to end
 
 
@@ -93,32 +92,26 @@ def _too_large(limit: int, when: str = "") -> GatewayError:
 
 def parse_object(raw: bytes) -> tuple[bytes, dict[str, Any]]:
     """The body without any byte order mark, and its content."""
-    raw = raw.removeprefix(codecs.BOM_UTF8)
+    if raw.startswith(codecs.BOM_UTF8):
+        raw = piecewise.copy(memoryview(raw)[len(codecs.BOM_UTF8) :])
     try:
-        document = _parse_in_pieces(raw) if len(raw) > _LARGEST_PIECE else orjson.loads(raw)
+        document = piecewise.loads(raw, orjson.loads)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise bad_request(f"The body is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}.") from None
+    except InvalidRequest as invalid:
+        raise bad_request(invalid.message) from None
     except RecursionError:
         raise bad_request(nested_too_deeply().message) from None
     except orjson.JSONDecodeError as error:
-        if not raw.strip():
+        if not raw or raw.isspace():
             raise bad_request("The body is empty. It must be a JSON object.") from None
         if "depth" in error.msg or "recursion" in error.msg:
             raise bad_request(nested_too_deeply().message) from None
-        raise bad_request(f"The body is not valid JSON: {error.msg}, at character {error.pos}.") from None
+        place = f", at character {error.pos}" if len(raw) <= piecewise.LONG else ""  # or it would be that in a piece
+        raise bad_request(f"The body is not valid JSON: {error.msg}{place}.") from None
     if type(document) is not dict:
         raise bad_request("The body must be a JSON object.")
     return raw, document
-
-
-def _parse_in_pieces(text: bytes | msgspec.Raw, splits: int = 0) -> Any:
-    """The parser cannot be interrupted, and orjson first copies all that it is given."""
-    if len(text) <= _LARGEST_PIECE or splits == _MAX_SPLITS:
-        return orjson.loads(memoryview(text))
-    level = _ONE_LEVEL.decode(text)
-    if type(level) is dict:
-        return {name: _parse_in_pieces(value, splits + 1) for name, value in level.items()}
-    return [_parse_in_pieces(item, splits + 1) for item in level] if type(level) is list else level
 
 
 def json_reply(document: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from providers.formats.common import schemas, settings, tool_history
+from providers.formats.common import piecewise, schemas, settings, tool_history
 from providers.formats.common.encoding import plain_id
 from providers.formats.common.ir import EncodeContext, Json, Loss, NotConvertible
 from providers.formats.common.typed_relay import child, dicts
@@ -329,9 +329,10 @@ def split_system(messages: list[Json], context: EncodeContext) -> tuple[str, lis
             rest.append(message)
             continue
         content = message.get("content")
-        text = content if type(content) is str else "\n\n".join(str(p.get("text", "")) for p in dicts(content))
+        texts = [content] if type(content) is str else [str(part.get("text", "")) for part in dicts(content)]
+        text = piecewise.join("\n\n", texts)
         if rest:
             rest.append({"role": "user", "content": settings.reminder(text)})
         else:
             leading.append(text)
-    return "\n\n".join(leading), rest
+    return piecewise.join("\n\n", leading), rest

@@ -161,7 +161,7 @@ def _decode_content(message: Json, at: str) -> list[Text | Media]:
                     part.detail = maybe(image, "detail", str, place) or ""
             case "image":  # Cursor's
                 source = need(block, "source", dict, place)
-                url = f"data:{source.get('media_type')};base64,{maybe(source, 'data', str, place) or ''}"
+                url = decoding.data_url(source.get("media_type"), maybe(source, "data", str, place) or "")
                 part = decoding.media("image", maybe(source, "url", str, place) or url, place)
             case "input_audio":
                 audio = need(block, kind, dict, place)
@@ -266,9 +266,9 @@ def _block(part: Text | Media) -> Json:
         return {"type": "text", "text": part.text}
     if part.kind == "image":
         detail = "high" if part.detail == "original" else part.detail
-        return {"type": "image_url", "image_url": present(url=part.as_url(), detail=detail)}
+        return {"type": "image_url", "image_url": present(url=decoding.url_of(part), detail=detail)}
     if part.kind == "audio":
         return {"type": "input_audio", "input_audio": {"data": part.data, "format": part.mime.partition("/")[2]}}
     if part.url:
         raise NotConvertible(part.at)
-    return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": part.as_url()}}
+    return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": decoding.url_of(part)}}

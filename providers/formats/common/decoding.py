@@ -4,10 +4,11 @@ import base64
 import hashlib
 import re
 from collections.abc import Container, Iterator
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import msgspec
 
+from providers.formats.common import piecewise
 from providers.formats.common.ir import (
     CanonicalRequest,
     ClientTool,
@@ -101,7 +102,7 @@ def without_billing_line(text: str) -> str:
 def media(kind: Literal["image", "document"], source: str, at: str, name: str = "") -> Text | Media:
     """From a URL, a data URL or, for a document, bare base64."""
     if found := _DATA_URL.match(source):
-        mime, data = found[1], source[found.end() :]
+        mime, data = found[1], piecewise.after(source, found.end())
     elif source.startswith(("http://", "https://")):
         return Media(kind, at, url=source, name=name)
     elif kind == "document" and ":" not in source[:16]:
@@ -118,6 +119,14 @@ def media(kind: Literal["image", "document"], source: str, at: str, name: str = 
     return Media("image" if mime.startswith("image/") else kind, at, mime, data, name=name)
 
 
+def data_url(mime: object, data: str) -> str:
+    return piecewise.join("", [f"data:{mime};base64,", data])
+
+
+def url_of(part: Media) -> str:
+    return part.url or data_url(part.mime, part.data)
+
+
 def add_generated_images(request: CanonicalRequest, urls: list[str], at: str) -> None:
     """Images that an earlier reply made. Formats take images only from the user, so they follow as the user's."""
     request.add("user", [media("image", url, at) for url in urls])
@@ -125,7 +134,7 @@ def add_generated_images(request: CanonicalRequest, urls: list[str], at: str) ->
 
 def text_document(text: str, name: str) -> Text:
     title = f"<title>{name}</title>\n" if name else ""
-    return Text(f"<document>\n{title}{text}\n</document>")
+    return Text(piecewise.join("", ["<document>\n", title, text, "\n</document>"]))
 
 
 def openai_output(holder: Json, details: Json, at: str) -> OutputFormat | None:
@@ -233,9 +242,9 @@ def object_schema(schema: Json | None) -> Json:
 
 
 def parse(raw: bytes) -> Json:
-    """Unlike orjson, msgspec keeps integers of any size."""
+    """A checked body again. Unlike orjson, msgspec keeps integers of any size."""
     try:
-        return msgspec.json.decode(raw, type=Json)
+        return cast(Json, piecewise.loads(raw, msgspec.json.decode))
     except (ValueError, RecursionError):
         raise InvalidRequest("the body is not a JSON object that can be converted", "body") from None
 

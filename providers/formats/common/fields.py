@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from providers.formats.common import piecewise
 from providers.formats.common.history_bytes import Span, split_around
 
 # Values stay undecoded, so that order, escapes and integers of any size survive.
@@ -42,7 +43,7 @@ def edit(
     for name in remove:
         fields.pop(name, None)
     fields.update(put)
-    return _join(params.apply(fields) if params else fields)
+    return piecewise.dumps(params.apply(fields) if params else fields, _join, len(body))
 
 
 def prune(body: dict[str, Any], drop: Iterable[str]) -> tuple[dict[str, Any], list[str]]:

@@ -60,9 +60,6 @@ class Media:
     detail: str = ""
     cache: Ttl | None = None
 
-    def as_url(self) -> str:
-        return self.url or f"data:{self.mime};base64,{self.data}"
-
 
 @dataclass(slots=True, eq=False)
 class Reasoning:

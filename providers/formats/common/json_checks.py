@@ -9,6 +9,7 @@ from typing import Any
 
 import orjson
 
+from providers.formats.common import piecewise
 from providers.formats.common.ir import InvalidRequest
 
 # The parser cannot be interrupted, so these bound both its memory and how long it keeps every other request waiting.
@@ -130,18 +131,28 @@ def check_unambiguous(text: bytes, document: Any) -> None:
     the parser dropped shows as a missing colon when the document is written again.
     """
     try:
-        written = orjson.dumps(document)
-    except orjson.JSONEncodeError:
+        if len(text) > piecewise.LONG:
+            counts: list[int] = []
+            piecewise.write_json(document, orjson.dumps, lambda piece: counts.append(piece.count(b":")))
+            colons = sum(counts)
+        elif (written := orjson.dumps(document)) == text:
+            return
+        else:
+            colons = written.count(b":")
+    except (orjson.JSONEncodeError, RecursionError):
         raise nested_too_deeply() from None
-    if written != text and written.count(b":") != text.count(b":") + _escaped_colons(text):
+    if colons != _colons(text):
         raise InvalidRequest("An object in the body's JSON has the same field twice.", "body")
 
 
-def _escaped_colons(text: bytes) -> int:
-    if b"\\u003" not in text:
-        return 0
-    text = text.replace(b"\\\\", b"")
-    return text.count(b"\\u003a") + text.count(b"\\u003A")
+def _colons(text: bytes) -> int:
+    """Escaped ones too."""
+    count, unfinished = text.count(b":"), b""
+    for chunk in _chunks(text) if b"\\u003" in text else ():
+        chunk = (unfinished + chunk).replace(b"\\\\", b"__")
+        count += chunk.count(b"\\u003a") + chunk.count(b"\\u003A")
+        unfinished = chunk[-len(b"\\u003") :]
+    return count
 
 
 def nested_too_deeply() -> InvalidRequest:

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import orjson
 
-from providers.formats.common import json_checks
+from providers.formats.common import json_checks, piecewise
 from providers.formats.common.fields import Params
 from providers.formats.common.ir import InvalidRequest
 
@@ -45,7 +45,7 @@ class Form:
         if not (boundary := _BOUNDARY.search(content_type)) or len(_ANY_BOUNDARY.findall(content_type)) != 1:
             raise MalformedForm("its Content-Type must name one boundary")
         self._delimiter = b"\r\n--" + (boundary[1] or boundary[2]).encode(errors="surrogateescape")
-        *pieces, closing = (b"\r\n" + body).split(self._delimiter, MAX_PARTS + 1)
+        *pieces, closing = _split(body, self._delimiter)
         if not pieces or not closing.startswith(b"--") or self._delimiter in closing:
             raise MalformedForm(f"it is cut short, or has more than {MAX_PARTS} parts")
         if any(self._delimiter[1:] in piece for piece in (*pieces, closing)):
@@ -54,7 +54,7 @@ class Form:
         self.text: dict[str, Any] = {}  # the short fields that are not files
         for name, piece in self._parts:
             if len(piece) <= MAX_TEXT_BYTES and (value := _text_of(piece)) is not None:
-                self.text[name] = value.decode(errors="replace")
+                self.text[name] = str(value, errors="replace")
         roots = [(name, _path(name)[0]) for name, _ in self._parts]
         for field in _SINGLE_FIELDS:
             if [name for name, root in roots if root == field] not in ([], [field]):
@@ -68,12 +68,12 @@ class Form:
         json_bytes = 0
         for name, piece in self._parts:
             text = _text_of(piece)
-            value: Any = "(a file)" if text is None else text[:MAX_TEXT_BYTES].decode(errors="replace")
+            value: Any = "(a file)" if text is None else str(text[:MAX_TEXT_BYTES], errors="replace")
             if text and _JSON_START.match(text):
                 if (json_bytes := json_bytes + len(text)) > MAX_JSON_BYTES:
                     raise InvalidRequest(f"A form may have at most {MAX_JSON_BYTES:,} bytes of JSON.", "body")
                 with contextlib.suppress(orjson.JSONDecodeError):  # a prompt may start with a bracket
-                    json_checks.check_unambiguous(text, value := orjson.loads(text))
+                    json_checks.check_unambiguous(bytes(text), value := orjson.loads(text))
             for step in reversed(_path(name)):
                 value = {step: value}
             yield name, value
@@ -88,14 +88,27 @@ class Form:
             if name not in remove:
                 fields.setdefault(name, _Parts()).append(piece)
         fields.update(put)
-        pieces = [b""]
+        pieces: list[bytes] = []
         for name, value in (params.apply(fields) if params else fields).items():
             if isinstance(value, _Parts):
                 pieces += [_renamed(piece, name) for piece in value]
             else:
                 text = value.encode() if isinstance(value, str) else orjson.dumps(value)
                 pieces.append(b'\r\nContent-Disposition: form-data; name="%b"\r\n\r\n%b' % (name.encode(), text))
-        return self._delimiter.join([*pieces, b"--\r\n"])[2:]
+        framed = [one for piece in (*pieces, b"--\r\n") for one in (self._delimiter, piece)]
+        return b"".join([self._delimiter[2:], *framed[1:]])  # which lets other threads run
+
+
+def _split(body: bytes, delimiter: bytes) -> Iterator[bytes]:
+    """The preamble, the parts, and the rest. The first delimiter need not follow a line break."""
+    view, start, count = memoryview(body), 0, 0
+    if body.startswith(delimiter[2:]):
+        start, count = len(delimiter) - 2, 1
+        yield b""
+    while count <= MAX_PARTS and (end := body.find(delimiter, start)) >= 0:
+        yield piecewise.copy(view[start:end])
+        start, count = end + len(delimiter), count + 1
+    yield piecewise.copy(view[start:])
 
 
 def _name_of(piece: bytes) -> str:
@@ -111,10 +124,11 @@ def _name_of(piece: bytes) -> str:
     return name.decode(errors="replace")
 
 
-def _text_of(piece: bytes) -> bytes | None:
+def _text_of(piece: bytes) -> memoryview | None:
     """None for a file."""
     head_end = piece.index(b"\r\n\r\n")
-    return None if _FILE_NAME.search(_DISPOSITION.findall(piece, 0, head_end)[0]) else piece[head_end + 4 :]
+    is_file = _FILE_NAME.search(_DISPOSITION.findall(piece, 0, head_end)[0])
+    return None if is_file else memoryview(piece)[head_end + 4 :]
 
 
 def _path(name: str) -> list[str]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from providers.formats.common import piecewise
 from providers.formats.common.ir import Json
 from providers.usage import BYTES_PER_TOKEN
 
@@ -68,7 +69,7 @@ def estimate_tokens(value: Any) -> int:
     """For the fields of a request that has no `Prompt`."""
     if type(value) is str:
         is_data_url = value.startswith("data:") and ";base64," in value[:128] and " " not in value[:4096]
-        return min(MEDIA_TOKENS, len(value)) if is_data_url else -(-len(value.encode()) // BYTES_PER_TOKEN)
+        return min(MEDIA_TOKENS, len(value)) if is_data_url else -(-len(piecewise.utf8(value)) // BYTES_PER_TOKEN)
     if type(value) is list:
         return len(value) if is_token_ids(value) else sum(map(estimate_tokens, value))
     if type(value) is dict:

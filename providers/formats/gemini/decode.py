@@ -2,7 +2,7 @@
 
 from collections import OrderedDict, defaultdict
 
-from providers.formats.common import decoding
+from providers.formats.common import decoding, piecewise
 from providers.formats.common.decoding import ToolDecoder, label, maybe, need
 from providers.formats.common.ir import (
     CanonicalRequest,
@@ -172,7 +172,7 @@ class _History:
         self._in_answer, self._images = False, []
 
     def _end_text(self) -> None:
-        if text := "".join(self._text):
+        if text := piecewise.join("", self._text):
             self._request.add("assistant", [Text(text)])
         self._text = []
 
@@ -221,7 +221,7 @@ def _content(part: Json, at: str) -> Text | Media | None:
         mime, data = need(blob, "mimeType", str, at), fields.standard_base64(need(blob, "data", str, at))
         if mime.startswith("audio/"):
             return Media("audio", at, mime, data)
-        return _media(mime, f"data:{mime};base64,{data}", at)
+        return _media(mime, decoding.data_url(mime, data), at)
     if "fileData" in part:
         file, at = inner(part, "fileData", at), f"{at}.fileData"
         if stored_file(uri := need(file, "fileUri", str, at)) is not None:

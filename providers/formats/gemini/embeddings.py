@@ -5,6 +5,7 @@ import struct
 from collections.abc import Callable
 
 from providers.failures import broken, classify
+from providers.formats.common import piecewise
 from providers.formats.common.decoding import label, maybe, need
 from providers.formats.common.encoding import present
 from providers.formats.common.ir import InvalidRequest, Json, NotConvertible
@@ -107,7 +108,7 @@ def _decode(requests: list[tuple[Json, str]]) -> tuple[Json, list[str]]:
         for part, where in parts:
             if type(part.get("text")) is not str:
                 raise NotConvertible(where, "Only text can be embedded by this model.")
-        texts.append("\n".join(part["text"] for part, _ in parts))
+        texts.append(piecewise.join("\n", [part["text"] for part, _ in parts]))
         settings = request | fields.inner(request, "embedContentConfig", at)
         sizes.add(fields.integer(settings, "outputDimensionality", at))
         known = ("model", "content", "outputDimensionality", "embedContentConfig")

@@ -4,7 +4,7 @@ import hashlib
 
 import msgspec
 
-from providers.formats.common import claude, decoding, encoding, reasoning_tokens, settings
+from providers.formats.common import claude, decoding, encoding, piecewise, reasoning_tokens, settings
 from providers.formats.common.decoding import ToolDecoder, marker, maybe, need, objects
 from providers.formats.common.encoding import cache_control, plain_id, present
 from providers.formats.common.ir import (
@@ -170,7 +170,7 @@ def _decode_content(request: CanonicalRequest, tools: ToolDecoder, block: Json, 
         raise NotConvertible(f"{at}.citations")
     match source.get("type"):
         case "base64":
-            url = f"data:{need(source, 'media_type', str, place)};base64,{need(source, 'data', str, place)}"
+            url = decoding.data_url(need(source, "media_type", str, place), need(source, "data", str, place))
             part = decoding.media(kind, url, at, title)
         case "url":
             part = decoding.media(kind, need(source, "url", str, place), at, title)
@@ -178,7 +178,7 @@ def _decode_content(request: CanonicalRequest, tools: ToolDecoder, block: Json, 
             part = decoding.text_document(need(source, "data", str, place), title)
         case "content" if all(inner.get("type") == "text" for inner, _ in _blocks(source, "content", place)):
             texts = [need(inner, "text", str, where) for inner, where in _blocks(source, "content", place)]
-            part = decoding.text_document("\n\n".join(texts), title)
+            part = decoding.text_document(piecewise.join("\n\n", texts), title)
         case _:
             raise NotConvertible(place)
     part.cache = marker(block)

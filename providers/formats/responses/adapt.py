@@ -3,7 +3,7 @@
 from typing import Any
 
 from providers.formats.chat.adapt import SYSTEM_ROLES, fit_function, fit_output_schema, split_system
-from providers.formats.common import fields, settings
+from providers.formats.common import fields, piecewise, settings
 from providers.formats.common.encoding import plain_id
 from providers.formats.common.ir import EncodeContext, Json, Loss
 from providers.formats.common.typed_relay import child, dicts
@@ -80,7 +80,7 @@ def _fit_input(body: Json, context: EncodeContext) -> None:
     if is_template_strict and any(item.get("role") in SYSTEM_ROLES for item in body["input"]):
         system, body["input"] = split_system(body["input"], context)
         if system:
-            body["instructions"] = "\n\n".join(filter(None, [body.get("instructions"), system]))
+            body["instructions"] = piecewise.join("\n\n", list(filter(None, [body.get("instructions"), system])))
 
 
 def _is_too_long(call_id: Any) -> bool:

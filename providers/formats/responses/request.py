@@ -1,6 +1,6 @@
 """Responses requests, to and from the intermediate form."""
 
-from providers.formats.common import decoding, encoding, reasoning_tokens, settings
+from providers.formats.common import decoding, encoding, piecewise, reasoning_tokens, settings
 from providers.formats.common.decoding import ToolDecoder, marker, maybe, need, objects
 from providers.formats.common.encoding import joined, plain_id, present
 from providers.formats.common.ir import (
@@ -103,13 +103,13 @@ def _decode_item(request: CanonicalRequest, tools: ToolDecoder, item: Json, at: 
             request.add("user", [ToolResult(need(item, "call_id", str, at), parts, cache=cache)])
         case "reasoning":
             texts = [*objects(item, "content", at)] or [*objects(item, "summary", at)]
-            text = "\n\n".join(need(part, "text", str, place) for part, place in texts)
+            text = piecewise.join("\n\n", [need(part, "text", str, place) for part, place in texts])
             request.add(
                 "assistant", [Reasoning(text, reasoning_tokens.read(item.get("encrypted_content"), "responses"))]
             )
         case "image_generation_call" if result := maybe(item, "result", str, at):
             form = maybe(item, "output_format", str, at) or "png"
-            decoding.add_generated_images(request, [f"data:image/{form};base64,{result}"], at)
+            decoding.add_generated_images(request, [decoding.data_url(f"image/{form}", result)], at)
         case "tool_search_call" if item.get("execution") == "client":
             name, arguments = tools.name(_TOOL_SEARCH.name), maybe(item, "arguments", dict, at) or {}
             request.add("assistant", [ToolCall(need(item, "call_id", str, at), name, arguments, at)])
@@ -224,9 +224,9 @@ def _block(part: Text | Media) -> Json:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
     if part.kind == "image":
-        return {"type": "input_image", "image_url": part.as_url(), "detail": part.detail or "auto"}
+        return {"type": "input_image", "image_url": decoding.url_of(part), "detail": part.detail or "auto"}
     if part.kind == "audio":
         raise NotConvertible(part.at)
     if part.url:
         return {"type": "input_file", "file_url": part.url}
-    return {"type": "input_file", "filename": part.name or "document.pdf", "file_data": part.as_url()}
+    return {"type": "input_file", "filename": part.name or "document.pdf", "file_data": decoding.url_of(part)}
