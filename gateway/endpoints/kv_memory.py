@@ -12,6 +12,7 @@ _SAMPLES = 256  # of each kind; older ones are forgotten
 _ENOUGH = 3  # hits or misses, since any one may be chance
 # Our counts are estimates, so what an engine reports is overruled only by a wide margin.
 _FAR_MORE, _FAR_LESS = 1.25, 0.5
+_BEYOND_HITS = 1.25
 _RETURN_SHARE = 0.75
 _FIRST_WINDOW, _ENOUGH_PAUSES = 10.0, 8
 _SCALE_STEP, _MAX_SCALE = 0.02, 4.0
@@ -49,6 +50,10 @@ class EngineMemory:
         if self._at_least > _FAR_MORE * reported or 0 < self._at_most < _FAR_LESS * reported:
             return Capacity(between or self._at_least, "learned")
         return Capacity(reported, "reported")
+
+    def guess(self, largest_known: int) -> int:
+        """For want of a capacity. It goes beyond the deepest hits, or nothing would be kept to hit any deeper."""
+        return max(largest_known, round(_BEYOND_HITS * self._at_least)) if largest_known else 0
 
 
 class Pauses:

@@ -89,6 +89,18 @@ async def test_an_endpoint_of_unknown_capacity_does_not_get_all_that_is_held(poo
         await until_waiting(pool, 0)
 
 
+@pytest.mark.pool(provider([SMALL, {}]), queue={"max_hold": 1})
+async def test_an_endpoint_of_unknown_capacity_is_believed_to_keep_as_much_as_its_hits_show(pool):
+    conversations = [conversation() for _ in range(5)]
+    for messages in conversations:
+        await pool.chat(messages, pin=1)
+    for messages in conversations[:-1]:
+        await story(pool, await pool.chat(follow_up(messages), pin=1))
+    reply = await pool.chat(follow_up(conversations[-1]))  # the other endpoint would have evicted it
+    record = await story(pool, reply)
+    assert (pool.served(reply), record["timings"]["held_ms"]) == (1, 0) and record["cache"]["predicted_tokens"] > 2900
+
+
 @pytest.mark.pool(provider([SMALL | {"max_concurrency": 1}]), queue={"max_hold": 50, "timeout": 0.1})
 async def test_a_wait_for_a_slot_still_times_out(pool):
     async with pool.busy(1):

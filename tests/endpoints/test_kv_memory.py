@@ -72,6 +72,17 @@ def test_capacity_is_learned_from_hits_and_misses(hits, misses, reported, expect
     assert engine.capacity(reported) == expected
 
 
+@pytest.mark.parametrize(
+    ("hits", "largest_known", "expected"),
+    [([], 1000, 1000), ([400], 1000, 1000), ([4000], 1000, 5000), ([400, 400, 4000], 1000, 1000), ([4000], 0, 0)],
+)
+def test_an_unknown_capacity_is_guessed_from_the_others_and_from_its_hits(hits, largest_known, expected):
+    engine = EngineMemory()
+    for depth in hits:
+        engine.observe(depth, hit=True)
+    assert engine.guess(largest_known) == expected
+
+
 def test_estimates_are_scaled_by_believable_counts():
     engine = EngineMemory()
     for _ in range(300):

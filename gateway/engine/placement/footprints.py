@@ -31,11 +31,12 @@ def footprints_of(
     # A hosted service is never crowded, so beside one that cost would only push requests onto it.
     mixed_tiers = {one.tier for one in ranking if one not in capacities}
     # Without a guess, an engine of unknown size would always have room, and would get every request that is held.
-    assumed = largest if (queue := request.model.spec.queue) and queue.max_hold else 0
+    may_hold = (queue := request.model.spec.queue) and queue.max_hold
     footprints = {}
     for candidate, capacity in capacities.items():
         route = candidate.route
-        scale = memory.engines[route.endpoint.id].scale
+        engine = memory.engines[route.endpoint.id]
+        scale, assumed = engine.scale, capacity or engine.guess(largest)
         is_weighed = largest and candidate.prefix_weight and candidate.tier not in mixed_tiers
         steps = match.steps.get(route.cache)
         position = match.evicted.get(route.cache) or (steps[0].position if steps else 0)
@@ -43,9 +44,9 @@ def footprints_of(
         footprints[candidate] = Footprint(
             name,
             round(scale * own),
-            capacity or assumed,
+            assumed if may_hold else capacity,
             round(1000 * memory.pauses[route.endpoint.provider.name].window),
-            request.routing.memory_weight * own / (capacity or largest) ** 2 if is_weighed else 0,
+            request.routing.memory_weight * own / assumed**2 if is_weighed else 0,
             names.earlier_names(chain, matched) if matched > shared else (),
             round(scale * max(0, candidate.cached_tokens - shared)),
             candidate.prefix_weight / scale,
