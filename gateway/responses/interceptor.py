@@ -52,7 +52,7 @@ class StoredResponses:
             raise bad_request("'previous_response_id' and 'conversation' cannot be used together.", "conversation")
         kept = await self._load(request, previous_id or conversation_id)
         given = items.of_input(body)
-        added = await self._resolve(request, given)
+        added, referred_size = await self._resolve(request, given)
         base = kept.history if kept else History([])
         if kept and body.get("background"):
             raise bad_request(
@@ -60,7 +60,7 @@ class StoredResponses:
             )
         is_expanded = kept is not None or added is not given
         if is_expanded:
-            request = await _with_history(request, kept, added)
+            request = await _with_history(request, kept, added, referred_size)
         # What an upstream holds the beginning of cannot be kept whole here.
         is_whole = bool(kept or not (previous_id or conversation_id)) and not any(map(items.reference, added))
         if request.call.route != RESPONSES.route or not is_whole:
@@ -114,26 +114,24 @@ class StoredResponses:
             return None
         raise self._not_found("previous_response_not_found" if is_response else "not_found", field)
 
-    async def _resolve(self, request: ProxiedRequest, given: list[Json]) -> list[Json]:
-        """`given` with our items in place of references to them; the same list if it has none."""
+    async def _resolve(self, request: ProxiedRequest, given: list[Json]) -> tuple[list[Json], int]:
+        """`given` with our items in place of references to them, and their bytes; the same list if it has none."""
         references = list(map(items.reference, given))
         if not any(references):
-            return given
-        ids = list(dict.fromkeys(filter(None, references)))
-        found = {}
+            return given, 0
+        found: dict[str, Json] = {}
+        size = 0
         try:
-            found = await self._store.find_items(request.caller.tenant.id, ids)
+            found, size = await self._store.find_items(request.caller.tenant.id, references)
         except Unavailable:
-            if not all(_may_be_upstream(request, id) for id in ids):
+            if not all(_may_be_upstream(request, id) for id in references if id):
                 raise unavailable() from None
         for index, id in enumerate(references):
             if id and id not in found and not _may_be_upstream(request, id):
                 raise self._not_found("not_found", f"input[{index}]")
-        return (
-            [found.get(id, item) if id else item for id, item in zip(references, given, strict=True)]
-            if found
-            else given
-        )
+        if not found:
+            return given, 0
+        return [found.get(id, item) if id else item for id, item in zip(references, given, strict=True)], size
 
     async def _save(
         self, request: ProxiedRequest, conversation: Kept | None, base: History, added: list[Json], response: Json
@@ -177,11 +175,13 @@ def _may_be_upstream(request: ProxiedRequest, id: str) -> bool:
     return MARK not in id and any(route.stores for route in request.model.routes)
 
 
-async def _with_history(request: ProxiedRequest, kept: Kept | None, added: list[Json]) -> ProxiedRequest:
+async def _with_history(
+    request: ProxiedRequest, kept: Kept | None, added: list[Json], referred_size: int
+) -> ProxiedRequest:
     dropped = ("previous_response_id", "conversation") if kept else ()
     body = {name: value for name, value in request.call.body.items() if name not in dropped}
     share = request.arrival.share
-    earlier, size = (kept.history.items, share.size + kept.size) if kept else ([], share.size)
+    earlier, size = kept.history.items if kept else [], share.size + referred_size + (kept.size if kept else 0)
     body["input"] = await share.run_on(size, items.for_replay, earlier + added)
     raw = await share.run_on(size, piecewise.dumps, body, orjson.dumps, size)
     share.hold(len(raw))

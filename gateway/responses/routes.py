@@ -105,7 +105,7 @@ class StoredStateRoutes:
         if len(given := items.of_input(body, "items")) > MAX_NEW_ITEMS:
             raise bad_request(f"At most {MAX_NEW_ITEMS} items can be added at once.", "items")
         references = list(map(items.reference, given))
-        found = await self._store.find_items(tenant, list(filter(None, references)))
+        found, _ = await self._store.find_items(tenant, references)
         if any(id and id not in found for id in references):
             raise _not_found("'items' refers to an item that is not stored. Send the item itself.")
         resolved = [found[id] if id else item for id, item in zip(references, given, strict=True)]

@@ -9,8 +9,9 @@ A response, each of its output items and a conversation are small blobs that han
 import asyncio
 import hashlib
 import hmac
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,17 +74,29 @@ class ResponseStore:
         size = sum(len(blob.value) for blob in chain) + len(items) * ITEM_BYTES
         return Kept(opened[0], History(items, chain[0].parent), size)
 
-    async def find_items(self, tenant: str, ids: Sequence[str]) -> dict[str, Json]:
-        """Those of these output items that are kept."""
+    async def find_items(self, tenant: str, references: Iterable[str | None]) -> tuple[dict[str, Json], int]:
+        """Those of these output items that are kept, and their bytes, counted once for each reference to them."""
         found: dict[str, Json] = {}
+        uses, size = Counter(filter(None, references)), 0
+        ids = list(uses)
+
+        def take(segments: list[list[Json]]) -> int:
+            added = 0
+            for item in itertools.chain(*segments):
+                if type(id := item.get("id")) is str and id in uses:
+                    added += 0 if id in found else uses[id] * len(orjson.dumps(item))
+                    found[id] = item
+            return added
+
         for start in range(0, len(ids), MAX_BATCH):
             async with self._reading[tenant]:
                 chains = await self._get(tenant, [_name(id) for id in ids[start : start + MAX_BATCH]], 2)
                 segments = {chain[1].name: chain[1] for chain in chains if len(chain) == 2}
                 opened = await self._open(tenant, list(segments.values()))
-            for segment in opened or ():
-                found |= {item["id"]: item for item in segment if type(item.get("id")) is str}
-        return found
+            size += await self._run(tenant, sum(len(blob.value) for blob in segments.values()), take, opened or [])
+            if size > self._max_bytes:
+                raise _too_long()
+        return found, size
 
     async def page(self, tenant: str, kept: Kept, query: dict[str, str]) -> Json:
         """Of a response's input, or of a conversation's items. Raises InvalidRequest."""

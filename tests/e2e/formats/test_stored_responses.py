@@ -241,3 +241,16 @@ async def test_with_redis_away_replies_still_come_and_a_chain_is_told_what_to_do
         reply = await ask(pool, "responses", previous_response_id=first["id"])
         assert "whole history" in refusal("responses", reply, 503, "not_ready")
         pool.gateway.kill()
+
+
+@pytest.mark.pool(speaks("vllm"))
+async def test_references_to_one_item_may_not_add_up_to_more_than_a_body(pool):
+    choice = {"index": 0, "message": {"role": "assistant", "content": "a" * 50_000}, "finish_reason": "stop"}
+    pool.upstream.script(scripts.reply({"choices": [choice]}))
+    reference = {"type": "item_reference", "id": (await ask(pool, "responses")).json["output"][0]["id"]}
+    calls = len(pool.upstream.requests)
+    reply = await ask(pool, "responses", input=[user("Hi."), *[reference] * 1500, user("Go on.")])
+    assert "stored history is larger" in refusal("responses", reply, 413, "body_too_large")
+    assert len(pool.upstream.requests) == calls
+    await create(pool, input=[user("Hi."), reference, reference, user("Go on.")])
+    assert len(pool.upstream.requests) == calls + 1
