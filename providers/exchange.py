@@ -16,7 +16,7 @@ from providers.formats.common import cache_markers, converted, decoding, emulati
 from providers.formats.common.fields import Params
 from providers.formats.common.ir import InvalidRequest, NotConvertible, Ttl
 from providers.formats.common.relay import Relay, Reply
-from providers.formats.common.reply_events import ReplyContext, ReplyReader, dumps
+from providers.formats.common.reply_events import MAX_ECHOED_BYTES, ReplyContext, ReplyReader, dumps
 from providers.formats.common.surface import Format, ReplyOptions
 from providers.formats.common.typed_relay import document
 from providers.formats.registry import DEFAULT_SURFACE, FORMATS, MAIN_SURFACES, nearest
@@ -178,6 +178,7 @@ class _Converted(Exchange):
         settings = {
             name: value for name, value in call.outline.items() if name not in (call.surface.prompt_field, "system")
         }
+        settings = fields.smallest(settings, MAX_ECHOED_BYTES, len(call.raw))
         self._context = ReplyContext(
             aliases=request.aliases,
             stop=request.stop,
@@ -233,7 +234,8 @@ class _RestatedEmbeddings(Exchange):
         assert call.surface.dialect is not None  # or `prepare` would not have chosen this
         self._dialect = call.surface.dialect
         body, dropped = self._dialect.decode(call.body)
-        restated = ClientRequest(surface, surface.format.route, dumps(body), body, False, call.headers)
+        raw = piecewise.dumps(body, dumps, len(call.raw))
+        restated = ClientRequest(surface, surface.format.route, raw, body, False, call.headers)
         self._inner = inner = prepare(restated, self._adapter, self._model, options)
         self.url, self.headers, self.body, self.dropped = inner.url, inner.headers, inner.body, dropped + inner.dropped
 
@@ -259,7 +261,8 @@ class _Tokenized(_Converted):
         self.headers = {"content-type": "application/json"}
         self.streamed, self.content_type = False, "application/json"
         body = params.apply(dict(self._encoding.body)) if params else self._encoding.body
-        self.body = dumps({name: body[name] for name in _TEMPLATE_FIELDS if name in body})
+        templated = {name: body[name] for name in _TEMPLATE_FIELDS if name in body}
+        self.body = piecewise.dumps(templated, dumps, len(self._call.raw))
 
     def read(self, body: bytes) -> Reply:
         if (tokens := count(document(body), "count")) is None:

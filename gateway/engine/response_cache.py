@@ -20,6 +20,7 @@ from gateway.state.blobs import Blob, Blobs, TooLarge
 from gateway.state.contract import Unavailable
 from gateway.transport import ReplySink
 from providers.client_request import state_refs
+from providers.formats.common import piecewise
 from providers.formats.common.reply_events import dumps
 from providers.models.price import NANO
 
@@ -136,7 +137,8 @@ class ResponseCache:
             name: value for name, value in sorted(_fields_of(call.raw).items()) if name not in call.private_fields
         }
         key = self._cipher.encrypt(b"names", _context(request, "names"))
-        return hmac.digest(key, dumps([request.asked, targets, tenant.spec.providers, route, fields]), "sha256").hex()
+        text = piecewise.dumps([request.asked, targets, tenant.spec.providers, route, fields], dumps, len(call.raw))
+        return hmac.digest(key, text, "sha256").hex()
 
     async def _load(self, request: ProxiedRequest, name: str) -> _Entry | None:
         def opened(value: bytes) -> _Entry:

@@ -13,6 +13,7 @@ from providers.formats.common import fields, sse
 from providers.formats.common.ir import Json
 from providers.formats.common.reasoning_tokens import MARK
 from providers.formats.common.relay import Relay
+from providers.formats.common.reply_events import MAX_ECHOED_BYTES
 from providers.formats.responses import items, resource
 from providers.formats.responses.restream import restream
 from providers.formats.responses.surface import CREATE
@@ -43,9 +44,10 @@ def to_remember(body: Json, ending: bytes) -> Remembered | None:
     return Remembered(response["id"], orjson.dumps(history), body.get("previous_response_id"))
 
 
-def warm_up(body: Json, model: str) -> bytes:
+def warm_up(call: ClientRequest, model: str) -> bytes:
     """The stream for `generate: false`, which asks only for a response that a later turn can continue."""
-    response = resource.new_response(body, f"resp_{MARK}{secrets.token_hex(12)}", model, int(time.time()))
+    settings = fields.smallest(call.body | {"input": None}, MAX_ECHOED_BYTES, len(call.raw))
+    response = resource.new_response(settings, f"resp_{MARK}{secrets.token_hex(12)}", model, int(time.time()))
     return restream(resource.completed(response, [], resource.usage_fields(Usage())))
 
 

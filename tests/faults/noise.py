@@ -75,6 +75,30 @@ def document(*texts):
     return attachment(b"document", b'"type":"content","content":[%b]' % blocks)
 
 
+def union_of_one_definition():
+    options = b",".join([b'{"$ref":"#/$defs/a"}'] * 3000)
+    fields = b",".join(b'"k%d":{}' % number for number in range(3000))
+    schema = b'{"anyOf":[%b],"$defs":{"a":{"properties":{%b}}}}' % (options, fields)
+    return conversation(more=b'"tools":[{"name":"f","input_schema":%b}],' % schema)
+
+
+def tool_input(*texts):
+    call = b'{"type":"tool_use","id":"c","name":"f","input":{"a":["%b"]}}' % b'","'.join(texts)
+    return conversation(b'{"role":"user","content":"a"},{"role":"assistant","content":[%b]},' % call)
+
+
+def gemini(part):
+    return b'{"contents":[{"role":"user","parts":[{%b}]}]}' % part
+
+
+def names_of_many_words():
+    return gemini(b'"text":"a",' + b",".join(b'"%b%d":1' % (b"_a" * 25, number) for number in range(15_000)))
+
+
+def instructed(text):
+    return b'{"model":"chat","store":false,"input":"a","instructions":"%b"}' % text
+
+
 def form(parts, repeats):
     part = b'--edge\r\nContent-Disposition: form-data; name="%b"\r\n\r\n%b\r\n'
     return part % (b"model", b"chat") + part % (b"image", b"\r\n--edg" * repeats) * parts + b"--edge--\r\n"
@@ -93,6 +117,7 @@ class Noise(NamedTuple):
 
 
 GZIP, FORM = "content-encoding: gzip", "content-type: multipart/form-data; boundary=edge"
+GEMINI = "models/chat:generateContent"
 KINDS = {
     "tiny requests": Noise(500, {200}, conversation),
     "60 KB of short turns": Noise(200, {200}, lambda: conversation(TURN * 900)),
@@ -112,6 +137,19 @@ KINDS = {
     "the most wide text": Noise(4, {200}, lambda: conversation(text=b"a" * 15_900_000 + CHINESE + LONG_NUMBER)),
     "the longest with an emoji": Noise(4, {200}, lambda: conversation(text=b"a" * 8_300_000 + EMOJI + LONG_NUMBER)),
     "60 MB joined to an emoji": Noise(4, {400}, lambda: document(b"a" * 60 * MB, EMOJI)),
+    "the same in a tool's input": Noise(4, {400}, lambda: tool_input(b"a" * 60 * MB, EMOJI)),
+    "60 MB of Gemini's inline data": Noise(
+        4,
+        {200},
+        lambda: gemini(b'"inlineData":{"mimeType":"image/png","data":"%b"}' % (b"a-_" * 20 * MB)),
+        route=GEMINI,
+    ),
+    "60 MB for the reply to repeat": Noise(4, {200}, lambda: instructed(b"a" * 60 * MB), route="responses"),
+    "a data URL with no data": Noise(
+        8, {400}, lambda: attachment(b"image", b'"type":"url","url":"data:%b"' % (b"a" * MB))
+    ),
+    "a union of one definition": Noise(8, {200}, union_of_one_definition),
+    "names of many words": Noise(8, {200}, names_of_many_words, route=GEMINI),
     "the most Chinese": Noise(4, {200}, lambda: conversation(text=CHINESE * 5_300_000 + EMOJI + LONG_NUMBER)),
     "the most escapes": Noise(4, {200}, lambda: conversation(text=b'\\"aaaaaaaaaa' * 4_900_000)),
     "JSON in a tool call": Noise(8, {400}, lambda: json_in_arguments(10 * MB), route="chat/completions"),

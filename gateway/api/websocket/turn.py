@@ -101,7 +101,7 @@ class Turn:
         if is_warm_up or not (is_stored_upstream or body.get("conversation")):
             share.keeps_body = True
             sink.on_end = partial(self._remember, share, body)
-        return Ending(socket_events.warm_up(body, asked), EVENT_STREAM) if is_warm_up else request
+        return Ending(await share.run(socket_events.warm_up, call, asked), EVENT_STREAM) if is_warm_up else request
 
     async def _as_post(self, share: Share, sink: SocketSink) -> tuple[ClientRequest, str]:
         frame, self._frame = self._frame, b""

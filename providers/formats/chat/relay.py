@@ -8,8 +8,9 @@ import orjson
 
 from providers.failures import Failure, as_text, broken, classify
 from providers.formats.chat.usage import read_usage
-from providers.formats.common import sse
+from providers.formats.common import piecewise, sse
 from providers.formats.common.finish_reasons import finish_failure
+from providers.formats.common.ir import InvalidRequest
 from providers.formats.common.relay import EventRelay, Reply
 from providers.usage import BYTES_PER_TOKEN, Usage
 
@@ -27,8 +28,8 @@ def is_error(document: dict[str, Any]) -> bool:
 def read_reply(body: bytes, read: ReadUsage = read_usage) -> Reply:
     """Look into a whole JSON reply for an error and for usage."""
     try:
-        document = orjson.loads(body)
-    except orjson.JSONDecodeError:
+        document = piecewise.loads(body, orjson.loads)  # a batch of embeddings may be 100 MB of numbers
+    except (ValueError, RecursionError, InvalidRequest):
         return Reply(body, failure=broken("sent a reply that is not JSON"))
     if type(document) is not dict:
         return Reply(body)

@@ -28,8 +28,9 @@ T = TypeVar("T")
 
 BILLING_LINE = "x-anthropic-billing-header:"
 _KINDS = {str: "a string", dict: "an object", list: "an array", int: "an integer", bool: "true or false"}
-_DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,")
+_DATA_URL = re.compile(r"data:([^;,]{0,256}+)[^,]{0,4096};base64,")  # one that gave back would take quadratic time
 _TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_MAX_NAMESPACE = 1024  # characters; they are copied and hashed for each of its tools
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _CHUNK = 1 << 18
 _NEUTRAL = {"frequency_penalty": 0, "presence_penalty": 0, "verbosity": "medium"}
@@ -109,11 +110,22 @@ def media(kind: Literal["image", "document"], source: str, at: str, name: str = 
         mime, data = "application/pdf", source
     else:
         raise NotConvertible(at)  # other schemes would be read with the gateway's own credentials
+    return _inline(kind, mime, data, at, name)
+
+
+def base64_media(kind: Literal["image", "document"], mime: str, data: str, at: str, name: str = "") -> Text | Media:
+    """As from their data URL, which would take two copies of `data` to make and to read."""
+    if not (found := _DATA_URL.fullmatch(f"data:{mime};base64,")):
+        raise NotConvertible(at)
+    return _inline(kind, found[1], data, at, name)
+
+
+def _inline(kind: Literal["image", "document"], mime: str, data: str, at: str, name: str) -> Text | Media:
     if not data:
         raise InvalidRequest(f"{at} has no data", at)
     if kind == "document" and mime.startswith("text/"):
         try:
-            return text_document(base64.b64decode(data).decode(), name)
+            return text_document(piecewise.from_utf8(base64.b64decode(data)), name)
         except ValueError:
             raise InvalidRequest(f"{at} is not UTF-8 text in base64", at) from None
     return Media("image" if mime.startswith("image/") else kind, at, mime, data, name=name)
@@ -169,6 +181,8 @@ class ToolDecoder:
         if namespace == "functions":  # the one that a tool is in when it is in none
             namespace = ""
         if (flat := self._names.get((namespace, name))) is None:
+            if len(namespace) > _MAX_NAMESPACE:
+                raise InvalidRequest(f"a namespace's name may have at most {_MAX_NAMESPACE:,} characters", "tools")
             flat = f"{namespace}__{name}" if namespace else name
             if not _TOOL_NAME.fullmatch(flat) or flat in self._request.aliases:
                 digest = hashlib.sha256(f"{namespace}\0{name}".encode()).hexdigest()[:8]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from providers.formats.common import settings
+from providers.formats.common import piecewise, settings
 from providers.formats.common.ir import (
     CanonicalRequest,
     EncodeContext,
@@ -38,16 +38,18 @@ def present(**fields: object) -> Json:
 
 
 def joined(parts: Iterable[Part], separator: str = "\n\n") -> str:
-    return separator.join([part.text for part in parts if type(part) is Text and part.text])
+    return piecewise.join(separator, [part.text for part in parts if type(part) is Text and part.text])
 
 
 def result_text(result: ToolResult) -> str:
     """For formats with no flag for a tool's failure."""
-    return ("Error: " if result.is_error else "") + joined(result.parts)
+    text = joined(result.parts)
+    return piecewise.join("", ["Error: ", text]) if result.is_error else text
 
 
 def arguments_text(call: ToolCall) -> str:
-    return call.arguments if isinstance(call.arguments, str) else msgspec.json.encode(call.arguments).decode()
+    arguments = call.arguments
+    return arguments if isinstance(arguments, str) else piecewise.from_utf8(msgspec.json.encode(arguments))
 
 
 def arguments_object(call: ToolCall) -> Json:

@@ -46,6 +46,14 @@ def edit(
     return piecewise.dumps(params.apply(fields) if params else fields, _join, len(body))
 
 
+def smallest(fields: dict[str, Any], room: int, size: int) -> dict[str, Any]:
+    """As many of them as fit in `room` bytes. They are from a body of `size` bytes."""
+    if size <= room:
+        return fields
+    sizes = {name: len(piecewise.dumps(value, _join, size)) for name, value in fields.items()}
+    return {name: fields[name] for name in sorted(sizes, key=sizes.__getitem__) if (room := room - sizes[name]) >= 0}
+
+
 def prune(body: dict[str, Any], drop: Iterable[str]) -> tuple[dict[str, Any], list[str]]:
     """A copy of `body` without what `drop` names, and the names that matched.
 

@@ -4,7 +4,7 @@ One call holds the interpreter until it returns. Most of its time goes to fillin
 machine can take 5 ms a megabyte. Shorter text takes the one call that each of these stands for.
 """
 
-import io
+import codecs
 import math
 from collections import UserString
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -38,9 +38,17 @@ def dumps(document: Any, encode: Callable[[Any], bytes], size: float = math.inf)
     """`encode(document)`, which has about `size` bytes. Unless that is short, every value is visited."""
     if size <= LONG:
         return encode(document)
-    output = io.BytesIO()
-    write_json(document, encode, output.write)
-    return output.getvalue()
+    pieces: list[bytes] = []
+    latest = bytearray()
+
+    def write(piece: bytes | memoryview) -> None:
+        latest.extend(piece)
+        if len(latest) >= _PIECE:
+            pieces.append(bytes(latest))
+            latest.clear()
+
+    write_json(document, encode, write)
+    return _joined_bytes([*pieces, latest])
 
 
 def write_json(value: Any, encode: Callable[[Any], bytes], write: Callable[[Any], object]) -> None:
@@ -69,7 +77,7 @@ def write_json(value: Any, encode: Callable[[Any], bytes], write: Callable[[Any]
 
 
 def join(separator: str, texts: Sequence[str]) -> str:
-    if sum(map(len, texts)) <= LONG:
+    if len(texts) < 2 or sum(map(len, texts)) <= LONG:
         return separator.join(texts)
     separated = [one for text in texts for one in (separator, text)][1:]
     return _joined(piece for text in separated for piece in _pieces(text))
@@ -78,6 +86,17 @@ def join(separator: str, texts: Sequence[str]) -> str:
 def after(text: str, start: int) -> str:
     """`text[start:]`."""
     return text[start:] if len(text) <= LONG else _joined(_pieces(text, start))
+
+
+def translated(text: str, translate: Callable[[str], str]) -> str:
+    """`translate(text)`, which takes each character by itself."""
+    return translate(text) if len(text) <= LONG else _joined(map(translate, _pieces(text)))
+
+
+def from_utf8(data: bytes) -> str:
+    if len(data) <= LONG:
+        return data.decode()
+    return _joined(codecs.iterdecode(map(bytes, _pieces(memoryview(data))), "utf-8"))
 
 
 def utf8(text: str) -> bytes:
@@ -133,8 +152,6 @@ def _width(text: str) -> int:
     return 4 if len(text.encode("utf-16-le")) > 2 * len(text) else 2
 
 
-def _joined_bytes(pieces: Iterable[bytes | memoryview]) -> bytes:
-    output = io.BytesIO()
-    for piece in pieces:
-        output.write(piece)
-    return output.getvalue()
+def _joined_bytes(pieces: Iterable[bytes | bytearray | memoryview]) -> bytes:
+    """Given nothing but `bytes`, `join` lets other threads run. A buffer that grows is at times moved in one call."""
+    return b"".join([bytes(piece) for piece in pieces])

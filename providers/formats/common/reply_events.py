@@ -24,6 +24,9 @@ MAX_BLOCKS = 10_000
 _IMAGE_TOKENS = 1290  # what Gemini counts for one, for a reply with no usage
 _IMAGE_START = re.compile(r"data:image/[a-z0-9.+-]{1,32};base64,")
 
+# Of a request's settings. A reply may repeat them three times, on the event loop, and twice before any output.
+MAX_ECHOED_BYTES = 3 << 19
+
 dumps = msgspec.json.Encoder().encode
 loads = msgspec.json.Decoder().decode
 

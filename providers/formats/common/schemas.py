@@ -3,7 +3,7 @@
 import graphlib
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -141,15 +141,19 @@ def with_plain_root(schema: Json) -> Json:
     required, notes, parts = _required(root), [root.get("description")], [root]
     for union in _UNIONS:
         listed = root[union] if type(root.get(union)) is list else []
-        options = [_resolved(option, definitions) for option in listed if type(option) is dict]
-        parts += options
-        demands = [_required(option) for option in options]
+        options = [option for option in listed if type(option) is dict]
+        # Thousands of options may refer to one definition, so none is copied, and each is read once.
+        listing = [_holder_of("properties", option, definitions) for option in options]
+        demanding = [_holder_of("required", option, definitions) for option in options]
+        parts += _distinct(listing)
+        demands = [_required(holder) for holder in _distinct(demanding)]
         if union == "allOf":
             required += [name for names in demands for name in names]
         elif options:
             common = set(demands[0]).intersection(*demands)
             required += [name for name in demands[0] if name in common]
-            sets = (", ".join(child(option, "properties") or _required(option)) for option in options)
+            naming = (one if child(one, "properties") else other for one, other in zip(listing, demanding, strict=True))
+            sets = (", ".join(child(holder, "properties") or _required(holder)) for holder in _distinct(naming))
             notes.append("Use one of these sets of properties: " + "; ".join(sets) + ".")
     for part in parts:
         for name, inner in child(part, "properties").items():
@@ -223,6 +227,20 @@ def _resolved(schema: Json, definitions: dict[str, Any]) -> Json:
             break
         schema = named | {name: value for name, value in schema.items() if name != "$ref"}
     return schema
+
+
+def _holder_of(keyword: str, schema: Json, definitions: dict[str, Any]) -> Json:
+    """It, or the definition from which `_resolved` would take `keyword`."""
+    for _ in range(_MAX_REFERENCES):
+        pointer = None if keyword in schema else schema.get("$ref")
+        if type(pointer) is not str or type(named := definitions.get(pointer)) is not dict:
+            break
+        schema = named
+    return schema
+
+
+def _distinct(schemas: Iterable[Json]) -> list[Json]:
+    return list({id(schema): schema for schema in schemas}.values())
 
 
 def _with_top_level_references(schema: Json) -> Json:

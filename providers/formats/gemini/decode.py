@@ -1,6 +1,7 @@
 """Gemini's generateContent requests, to the intermediate form."""
 
 from collections import OrderedDict, defaultdict
+from typing import Literal
 
 from providers.formats.common import decoding, piecewise
 from providers.formats.common.decoding import ToolDecoder, label, maybe, need
@@ -211,7 +212,7 @@ class _History:
         is_wrapped = len(response) == 1 and response.keys() <= {"output", "result", "error"}
         value = next(iter(response.values())) if is_wrapped else response
         media = (_content(one, where) for one, where in each(result, "parts", at))
-        text = Text(value if type(value) is str else dumps(value).decode())
+        text = Text(value if type(value) is str else piecewise.from_utf8(dumps(value)))
         return ToolResult(id, [text, *filter(None, media)], is_error=is_wrapped and bool(response.get("error")))
 
 
@@ -221,20 +222,20 @@ def _content(part: Json, at: str) -> Text | Media | None:
         mime, data = need(blob, "mimeType", str, at), fields.standard_base64(need(blob, "data", str, at))
         if mime.startswith("audio/"):
             return Media("audio", at, mime, data)
-        return _media(mime, decoding.data_url(mime, data), at)
+        return decoding.base64_media(_kind(mime, at), mime, data, at)
     if "fileData" in part:
         file, at = inner(part, "fileData", at), f"{at}.fileData"
         if stored_file(uri := need(file, "fileUri", str, at)) is not None:
             raise NotConvertible(at, "Send the file itself, as inlineData.")
         mime = maybe(file, "mimeType", str, at) or MIME_TYPES.guess_type(uri.partition("?")[0])[0] or ""
-        return _media(mime, uri, at)
+        return decoding.media(_kind(mime, at), uri, at)
     for name in (*_ONLY_GEMINI_PARTS, "functionCall", "functionResponse"):  # the last two, in the wrong role
         if name in part:
             raise NotConvertible(f"{at}.{name}", _NEEDS_GEMINI)
     return Text(text) if (text := maybe(part, "text", str, at)) else None
 
 
-def _media(mime: str, url: str, at: str) -> Text | Media:
+def _kind(mime: str, at: str) -> Literal["image", "document"]:
     if not mime.startswith(("image/", "text/", "application/pdf")):
         raise NotConvertible(at, _NEEDS_GEMINI)
-    return decoding.media("image" if mime.startswith("image/") else "document", url, at)
+    return "image" if mime.startswith("image/") else "document"

@@ -7,15 +7,18 @@ may be in either alphabet of base64.
 import re
 from collections.abc import Iterator
 
+from providers.formats.common import piecewise
 from providers.formats.common.decoding import label, need
 from providers.formats.common.ir import InvalidRequest, Json
 
+_MAX_NAME = 256  # characters; Google has no such field, and an object is read several times
+_MAX_WORDS = 5  # after the first; more than in any name that the gateway reads
 _WORD_START = re.compile(r"_+(.?)")
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 
 
 def camel_case(name: str) -> str:
-    name = _WORD_START.sub(lambda found: found[1].upper(), name) if "_" in name else name
+    name = _WORD_START.sub(lambda found: found[1].upper(), name, _MAX_WORDS) if "_" in name else name
     return name[:1].lower() + name[1:]
 
 
@@ -29,6 +32,8 @@ def read(holder: Json, at: str = "") -> Json:
     for name, value in holder.items():
         if value is None:
             continue
+        if len(name) > _MAX_NAME:
+            raise InvalidRequest(f"a field's name may have at most {_MAX_NAME} characters", at or "body")
         if (name := camel_case(name)) in fields:
             twice = place(at, label(name))
             raise InvalidRequest(f"{twice} is given in two spellings", twice)
@@ -81,4 +86,5 @@ def integer(fields: Json, name: str, at: str = "") -> int | None:
 
 def standard_base64(data: str) -> str:
     """Google's Python SDK writes bytes in the URL-safe alphabet, whichever it was given."""
-    return data.replace("-", "+").replace("_", "/") + "=" * (-len(data) % 4)
+    standard = piecewise.translated(data, lambda piece: piece.replace("-", "+").replace("_", "/"))
+    return piecewise.join("", [standard, padding]) if (padding := "=" * (-len(data) % 4)) else standard

@@ -170,8 +170,8 @@ def _decode_content(request: CanonicalRequest, tools: ToolDecoder, block: Json, 
         raise NotConvertible(f"{at}.citations")
     match source.get("type"):
         case "base64":
-            url = decoding.data_url(need(source, "media_type", str, place), need(source, "data", str, place))
-            part = decoding.media(kind, url, at, title)
+            mime, data = need(source, "media_type", str, place), need(source, "data", str, place)
+            part = decoding.base64_media(kind, mime, data, at, title)
         case "url":
             part = decoding.media(kind, need(source, "url", str, place), at, title)
         case "text":

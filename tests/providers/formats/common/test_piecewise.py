@@ -65,6 +65,17 @@ def test_copying(texts, start):
     assert text == "%s\n".join(texts)
     assert piecewise.after(text, start) == text[start:]
     assert piecewise.utf8(text) == piecewise.copy(memoryview(text.encode())) == text.encode()
+    assert piecewise.from_utf8(text.encode()) == text
+    assert piecewise.translated(text, str.upper) == text.upper()
+
+
+def test_text_that_ends_inside_a_character_is_not_decoded():
+    with pytest.raises(UnicodeDecodeError):
+        piecewise.from_utf8(("缓" * 9).encode()[:-1])
+
+
+def test_a_lone_text_is_not_copied():
+    assert piecewise.join("\n", [text := "a" * 99]) is text
 
 
 @given(VALUES, st.booleans())
