@@ -65,6 +65,8 @@ class Pauses:
 
     def __init__(self) -> None:
         self.window = _FIRST_WINDOW
+        # Where requests are held, others wait while memory is kept. That pays only if most of it is used again.
+        self.held_window = _FIRST_WINDOW
         self._samples: deque[tuple[float, int]] = deque(maxlen=_SAMPLES)
         self._count = 0
 
@@ -73,11 +75,13 @@ class Pauses:
         self._count += 1
         if self._count % _ENOUGH_PAUSES:
             return
-        left = _RETURN_SHARE * sum(tokens for _, tokens in self._samples)
+        wanted = left = _RETURN_SHARE * sum(tokens for _, tokens in self._samples)
         for pause, weight in sorted(self._samples):
             self.window, left = pause, left - weight
             if left <= 0:
-                return
+                break
+        returned = sum(tokens for pause, tokens in self._samples if pause)
+        self.held_window = self.window * (returned / wanted) ** 2 if returned < wanted else self.window
 
 
 class KvMemory:

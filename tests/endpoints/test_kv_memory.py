@@ -99,6 +99,14 @@ def test_the_window_follows_the_pauses_whatever_their_pace(pace):
     assert 10 * pace <= pauses.window <= 13 * pace
 
 
+@pytest.mark.parametrize(("returns_in_eight", "held_window"), [(8, 60), (6, 60), (3, 15), (0, 0)])
+def test_requests_are_held_for_less_of_the_window_where_few_conversations_return(returns_in_eight, held_window):
+    pauses = Pauses()
+    for number in range(8):
+        pauses.observe(60 if number < returns_in_eight else 0, 1000)
+    assert (pauses.window, pauses.held_window) == (60 if returns_in_eight else 0, held_window)
+
+
 def test_traffic_that_never_returns_needs_no_window():
     pauses = Pauses()
     for _ in range(8):

@@ -35,7 +35,7 @@ def footprints_of(
     footprints = {}
     for candidate, capacity in capacities.items():
         route = candidate.route
-        engine = memory.engines[route.endpoint.id]
+        engine, pauses = memory.engines[route.endpoint.id], memory.pauses[route.endpoint.provider.name]
         scale, assumed = engine.scale, capacity or engine.guess(largest)
         is_weighed = largest and candidate.prefix_weight and candidate.tier not in mixed_tiers
         steps = match.steps.get(route.cache)
@@ -45,7 +45,7 @@ def footprints_of(
             name,
             round(scale * own),
             assumed if may_hold else capacity,
-            round(1000 * memory.pauses[route.endpoint.provider.name].window),
+            round(1000 * (pauses.held_window if may_hold else pauses.window)),
             request.routing.memory_weight * own / assumed**2 if is_weighed else 0,
             names.earlier_names(chain, matched) if matched > shared else (),
             round(scale * max(0, candidate.cached_tokens - shared)),
