@@ -73,18 +73,18 @@ def _chain_of(call: ClientRequest, seed: int) -> Chain:
     chain, prompt = Chain(seed), call.inspect().prompt
     if not (prompt and call.generates):
         return chain
-    chain.add_head(prompt)
+    chain.add_head(prompt, body_bytes := len(call.raw))
     if given := _given_hashes(call.body):
         measure = Chain(0)  # limits and budgets still need the real size
-        _hash_messages(prompt, measure)
+        _hash_messages(prompt, measure, body_bytes)
         chain.add_given(given, measure.size + len(given) - 1)
     else:
-        _hash_messages(prompt, chain)
+        _hash_messages(prompt, chain, body_bytes)
     return chain
 
 
-def _hash_messages(prompt: Prompt, chain: Chain) -> None:
-    chain.add_messages(prompt.messages)
+def _hash_messages(prompt: Prompt, chain: Chain, body_bytes: int) -> None:
+    chain.add_messages(prompt.messages, body_bytes)
     for text in prompt.texts:
         chain.add_text(_packed(text) if is_token_ids(text) else piecewise.utf8(str(text)))
 

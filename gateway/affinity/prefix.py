@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 else:
     Numbers = array
 numbers = partial(array, "Q")
+_dumps_sorted = partial(orjson.dumps, option=orjson.OPT_SORT_KEYS)
 
 
 class Chain(Struct, array_like=True):
@@ -32,6 +33,7 @@ class Chain(Struct, array_like=True):
 
     The digest starts afresh after the tools and the system prompt, and a mark is the two combined. So the one pass
     also gives hashes of the messages alone, by which a conversation is recognised after its system prompt changes.
+    A method's `body_bytes` changes no hash: it only says whether to write JSON a piece at a time.
     """
 
     _seed: int
@@ -53,22 +55,22 @@ class Chain(Struct, array_like=True):
         if not self.hashes:
             self._digest = self._seed
 
-    def add_head(self, prompt: Prompt) -> None:
+    def add_head(self, prompt: Prompt, body_bytes: int = 0) -> None:
         """What comes before the request's array of messages."""
-        self._add_tools(prompt.tools)
+        self._add_tools(prompt.tools, body_bytes)
         if prompt.system:
-            self.add_message(prompt.system)
+            self.add_message(prompt.system, body_bytes)
         self.preamble = len(self.ends)
 
-    def _add_tools(self, tools: list[Any]) -> None:
+    def _add_tools(self, tools: list[Any], body_bytes: int) -> None:
         if tools:
-            self._text(orjson.dumps(tools))
+            self._text(text := piecewise.dumps(tools, orjson.dumps, body_bytes))
             self._end(b"tools", head=True)
             self.tools = self.head_hash
-            if self.size >= prompt_samples.MIN_BYTES:
+            if self.size >= prompt_samples.MIN_BYTES and len(text) <= piecewise.LONG:
                 self.samples = prompt_samples.of_tools(tools, self.tools, self._seed)
 
-    def add_messages(self, messages: list[PromptMessage]) -> None:
+    def add_messages(self, messages: list[PromptMessage], body_bytes: int = 0) -> None:
         """`add_message` for each. Most of a long prompt is plain turns, which are done here without its calls."""
         hashes, sizes = self.hashes, self.sizes
         for message in messages:
@@ -78,7 +80,7 @@ class Chain(Struct, array_like=True):
                 or len(content) > piecewise.LONG
                 or (not self.opening and role in _SYSTEM_ROLES)
             ):
-                self.add_message(message)
+                self.add_message(message, body_bytes)
                 continue
             data, digest, size, head = content.encode(), self._digest, self.size, self.head_hash
             start, length = 0, len(data)
@@ -94,15 +96,15 @@ class Chain(Struct, array_like=True):
             self.opening = self.opening or hashes[-1]
             self.messages.append(digest)
 
-    def add_message(self, message: PromptMessage) -> None:
+    def add_message(self, message: PromptMessage, body_bytes: int = 0) -> None:
         is_system, content = message.role in _SYSTEM_ROLES, message.content
         self._in_system = is_system and not self.opening
-        self._parts([content] if isinstance(content, str) else content)
+        self._parts([content] if isinstance(content, str) else content, body_bytes)
         self._in_system = False
         if message.output:
-            self._parts(message.output)
+            self._parts(message.output, body_bytes)
         if message.fields:  # SDKs replay a reply in an order of their own
-            self._text(orjson.dumps(message.fields, option=orjson.OPT_SORT_KEYS))
+            self._text(piecewise.dumps(message.fields, _dumps_sorted, body_bytes, sort_keys=True))
         self.size += _FRAMING_BYTES
         self._end(message.role.encode(), head=is_system)
 
@@ -119,15 +121,15 @@ class Chain(Struct, array_like=True):
             self.size += size // len(hashes)
             self._end(orjson.dumps(given), head=False)
 
-    def _parts(self, parts: list[PromptPart]) -> None:
+    def _parts(self, parts: list[PromptPart], body_bytes: int) -> None:
         for part in parts:
             if type(part) is str:
                 self._text(piecewise.utf8(part))
             elif type(part) is MediaBlock:
-                self._digest = _hash(piecewise.dumps(part.block, orjson.dumps), self._digest)
+                self._digest = _hash(piecewise.dumps(part.block, orjson.dumps, body_bytes), self._digest)
                 self.size += MEDIA_TOKENS * BYTES_PER_TOKEN
             else:
-                self._text(orjson.dumps(part))
+                self._text(piecewise.dumps(part, orjson.dumps, body_bytes))
 
     def _text(self, data: bytes) -> None:
         digest, size, whole = self._digest, self.size, len(data) - len(data) % BLOCK_BYTES

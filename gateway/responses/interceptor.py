@@ -141,10 +141,11 @@ class StoredResponses:
         with contextlib.suppress(Unavailable):
             if conversation:
                 added = [items.with_id(item, secrets.token_hex(12)) for item in added]
-            is_saved = await self._store.save_response(tenant, base, added, response, request.arrival.share.size)
+            size = request.arrival.share.size
+            is_saved = await self._store.save_response(tenant, base, added, response, size)
             if conversation and is_saved:
                 turn = added + items.of_input(response, "output")
-                is_saved = bool(await self._store.change_conversation(tenant, conversation, appending(turn)))
+                is_saved = bool(await self._store.change_conversation(tenant, conversation, appending(turn), size))
             result = "stored" if is_saved else "full"
         self.results[result] += 1
         return result == "stored"

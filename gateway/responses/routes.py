@@ -68,7 +68,7 @@ class StoredStateRoutes:
     async def _create(self, tenant: str, call: ClientRequest) -> Json:
         id, now = f"conv_{MARK}{secrets.token_hex(12)}", int(time.time())
         document = {"id": id, "object": "conversation", "created_at": now, "metadata": _metadata(call.body)}
-        if not await self._store.create_conversation(tenant, document, await self._new_items(tenant, call.body)):
+        if not await self._store.create_conversation(tenant, document, *await self._new_items(tenant, call)):
             raise _no_room()
         return document
 
@@ -92,8 +92,8 @@ class StoredStateRoutes:
             case "GET", None:
                 return await self._store.page(tenant, kept, dict(parse_qsl(call.query)))
             case "POST", None:
-                added = await self._new_items(tenant, call.body)
-                await self._change(tenant, kept, appending(added))
+                added, size = await self._new_items(tenant, call)
+                await self._change(tenant, kept, appending(added), size)
                 return items.listing(added)
             case "GET", dict():
                 return items.for_listing(item)
@@ -101,18 +101,19 @@ class StoredStateRoutes:
                 return (await self._change(tenant, kept, without_item)).document
         raise _wrong_method(call)
 
-    async def _new_items(self, tenant: str, body: Json) -> list[Json]:
-        if len(given := items.of_input(body, "items")) > MAX_NEW_ITEMS:
+    async def _new_items(self, tenant: str, call: ClientRequest) -> tuple[list[Json], int]:
+        """With about how many bytes they have."""
+        if len(given := items.of_input(call.body, "items")) > MAX_NEW_ITEMS:
             raise bad_request(f"At most {MAX_NEW_ITEMS} items can be added at once.", "items")
         references = list(map(items.reference, given))
-        found, _ = await self._store.find_items(tenant, references)
+        found, referred_size = await self._store.find_items(tenant, references)
         if any(id and id not in found for id in references):
             raise _not_found("'items' refers to an item that is not stored. Send the item itself.")
         resolved = [found[id] if id else item for id, item in zip(references, given, strict=True)]
-        return [items.with_id(item, secrets.token_hex(12)) for item in resolved]
+        return [items.with_id(item, secrets.token_hex(12)) for item in resolved], len(call.raw) + referred_size
 
-    async def _change(self, tenant: str, kept: Kept, change: Callable[[Kept], Kept]) -> Kept:
-        if not (changed := await self._store.change_conversation(tenant, kept, change)):
+    async def _change(self, tenant: str, kept: Kept, change: Callable[[Kept], Kept], size: int = 0) -> Kept:
+        if not (changed := await self._store.change_conversation(tenant, kept, change, size)):
             raise _no_room()
         return changed
 

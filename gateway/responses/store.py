@@ -20,7 +20,7 @@ import orjson
 from gateway.encryption import CannotDecrypt, Cipher
 from gateway.engine.fair_share import FairShares
 from gateway.errors import GatewayError
-from gateway.state.blobs import MAX_BATCH, MAX_DEPTH, Blob, Blobs, TooLarge
+from gateway.state.blobs import MAX_BATCH, MAX_DEPTH, MAX_PUT_BYTES, Blob, Blobs, TooLarge
 from providers.formats.common import json_checks, piecewise
 from providers.formats.common.ir import InvalidRequest, Json
 from providers.formats.responses import items as item_forms
@@ -108,7 +108,9 @@ class ResponseStore:
         document = response | {"output": len(output)}
         output_ids = [item["id"] for item in output if type(item.get("id")) is str][: MAX_BATCH // 2]
         for start, rest in (await self._longest_kept(tenant, base, added, size), ("", base.items + added)):
-            blobs, head = await self._segments(tenant, start, rest, output, size=size)
+            if not (made := await self._segments(tenant, start, rest, output, size=size)):
+                return False
+            blobs, head = made
             blobs += (Blob(_name(id), b"", head, self._ttl) for id in output_ids)
             blobs.append(self._leaf(tenant, document, head))
             # What it builds on may have been deleted or evicted while the request ran.
@@ -120,12 +122,19 @@ class ResponseStore:
         ids = [kept.document["id"], *(item.get("id") for item in output_of(kept))][:MAX_BATCH]
         await self._blobs.delete(tenant, [_name(id) for id in ids if type(id) is str])
 
-    async def create_conversation(self, tenant: str, document: Json, items: list[Json]) -> bool:
-        blobs, head = await self._segments(tenant, "", items)
+    async def create_conversation(self, tenant: str, document: Json, items: list[Json], size: int) -> bool:
+        if not (made := await self._segments(tenant, "", items, size=size)):
+            return False
+        blobs, head = made
         return await self._blobs.put(tenant, [*blobs, self._leaf(tenant, document, head)]) == "done"
 
-    async def change_conversation(self, tenant: str, kept: Kept, change: Callable[[Kept], Kept]) -> Kept | None:
-        """Apply `change` to its latest state, of which `kept` is the best guess. None if it is gone, or too large."""
+    async def change_conversation(
+        self, tenant: str, kept: Kept, change: Callable[[Kept], Kept], size: int = 0
+    ) -> Kept | None:
+        """Apply `change`, which adds about `size` bytes, to its latest state. `kept` is the best guess at that.
+
+        Returns None if it is gone, or too large.
+        """
         latest: Kept | None = kept
         for _ in range(_MAX_RACES):
             if not latest:
@@ -134,7 +143,9 @@ class ResponseStore:
             items = new.history.items
             is_appended = items[: len(old.items)] == old.items
             start, rest = (old.head, items[len(old.items) :]) if is_appended else ("", items)
-            blobs, head = await self._segments(tenant, start, rest, size=0 if is_appended else latest.size)
+            if not (made := await self._segments(tenant, start, rest, size=size if is_appended else latest.size)):
+                break
+            blobs, head = made
             result = await self._blobs.put(tenant, [*blobs, self._leaf(tenant, new.document, head)], old.head)
             if result in ("done", "full"):
                 return new if result == "done" else None
@@ -146,19 +157,23 @@ class ResponseStore:
         items = added if base.head else base.items + added
         if len(items) < 2:
             return base.head, items
-        size = max(size, len(items) * ITEM_BYTES)
-        names = (await self._run(tenant, size, self._names, tenant, base.head, items))[: -_LOOK_BACK - 1 : -1]
+        work = max(size, len(items) * ITEM_BYTES)
+        names = (await self._run(tenant, work, self._names, tenant, base.head, items, size))[: -_LOOK_BACK - 1 : -1]
         back = await self._blobs.first_present(tenant, names)
         return (base.head, items) if back is None else (names[back], items[len(items) - back :])
 
-    async def _segments(self, tenant: str, head: str, *groups: list[Json], size: int = 0) -> tuple[list[Blob], str]:
-        """`size` is the most bytes that a group may have, if that is known."""
+    async def _segments(
+        self, tenant: str, head: str, *groups: list[Json], size: int = 0
+    ) -> tuple[list[Blob], str] | None:
+        """`size` is the most bytes that a group may have, if that is known. None if one is too long to be stored."""
         blobs = []
         for items in filter(None, groups):
             work, parent = max(size, len(items) * ITEM_BYTES), head
             data = await self._run(tenant, work, piecewise.dumps, items, orjson.dumps, size)
+            if len(data) > MAX_PUT_BYTES:
+                return None
             work = len(data) + len(items) * ITEM_BYTES
-            head = (await self._run(tenant, work, self._names, tenant, parent, items))[-1]
+            head = (await self._run(tenant, work, self._names, tenant, parent, items, len(data)))[-1]
             blobs.append(
                 Blob(
                     head, await self._run(tenant, len(data), self._cipher.encrypt, data, _context(tenant, head)), parent
@@ -166,8 +181,8 @@ class ResponseStore:
             )
         return blobs, head
 
-    def _names(self, tenant: str, parent: str, items: list[Json]) -> list[str]:
-        return _running_names(parent, items, self._cipher.encrypt(b"names", _context(tenant, "names")))
+    def _names(self, tenant: str, parent: str, items: list[Json], size: int) -> list[str]:
+        return _running_names(parent, items, self._cipher.encrypt(b"names", _context(tenant, "names")), size)
 
     def _leaf(self, tenant: str, document: Json, head: str) -> Blob:
         name = _name(document["id"])
@@ -211,12 +226,17 @@ def _listed(kept: Kept) -> list[Json]:
     return [item_forms.with_id(item, name) for item, name in zip(items, _running_names("", items), strict=True)]
 
 
-def _running_names(name: str, items: list[Json], key: bytes = b"") -> list[str]:
+def _running_names(name: str, items: list[Json], key: bytes = b"", size: int = 0) -> list[str]:
     """For each item, the name of a segment that would end with it."""
     names = []
     for item in items:
-        names.append(name := hmac.digest(key, name.encode() + orjson.dumps(item), "sha256").hex()[:32])
+        text = name.encode() + orjson.dumps(item) if size <= piecewise.LONG else _long_text(name, item)
+        names.append(name := hmac.digest(key, text, "sha256").hex()[:32])
     return names
+
+
+def _long_text(name: str, item: Json) -> bytes:
+    return piecewise.join_bytes([name.encode(), piecewise.dumps(item, orjson.dumps)])
 
 
 def _name(id: str) -> str:

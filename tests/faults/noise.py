@@ -134,10 +134,13 @@ KINDS = {
     ),
     "60 MB with an emoji": Noise(4, {400}, lambda: conversation(text=b"a" * 60 * MB + EMOJI)),
     "an image of 60 MB": Noise(4, {200}, lambda: image(b"A" * 60 * MB)),
-    "the most wide text": Noise(4, {200}, lambda: conversation(text=b"a" * 15_900_000 + CHINESE + LONG_NUMBER)),
-    "the longest with an emoji": Noise(4, {200}, lambda: conversation(text=b"a" * 8_300_000 + EMOJI + LONG_NUMBER)),
+    "the most wide text": Noise(4, {200}, lambda: conversation(text=b"a" * 15_900_000 + EMOJI + LONG_NUMBER)),
+    "the same, parsed in one call": Noise(4, {200}, lambda: conversation(text=b"a" * 8_300_000 + EMOJI + LONG_NUMBER)),
     "60 MB joined to an emoji": Noise(4, {400}, lambda: document(b"a" * 60 * MB, EMOJI)),
     "the same in a tool's input": Noise(4, {400}, lambda: tool_input(b"a" * 60 * MB, EMOJI)),
+    "60 MB in a tool's description": Noise(
+        4, {200}, lambda: conversation(more=b'"tools":[{"name":"f","description":"%b"}],' % (b"a" * 60 * MB))
+    ),
     "60 MB of Gemini's inline data": Noise(
         4,
         {200},
@@ -161,6 +164,9 @@ KINDS = {
     "the same in one part": Noise(4, {200}, lambda: form(1, 8_500_000), route="images/edits", header=FORM),
     "storing many items": Noise(3, {200}, many_items, route="responses"),
     "storing a long item": Noise(4, {200}, long_item, route="responses"),
+    "a conversation too long to store": Noise(
+        4, {409}, lambda: b'{"items":[{"role":"user","content":"%b"}]}' % (b"a" * 60 * MB), route="conversations"
+    ),
     "continuing many items": Noise(4, {200}, continuation, route="responses", history=many_items),
     "continuing a long item": Noise(16, {200}, continuation, route="responses", history=long_item),
     "listing many items": Noise(

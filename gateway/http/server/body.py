@@ -45,7 +45,7 @@ async def read_body(request: Incoming, limit: int, share: Share | None = None) -
                 await share.pace_reading(len(piece))
     except _BROKEN_BODY:
         raise bad_request("The body is cut short, or its chunks are malformed.") from None
-    raw = await share.run_on(size, b"".join, pieces) if len(pieces) > 1 else b"".join(pieces)
+    raw = await share.run_on(size, piecewise.join_bytes, pieces) if len(pieces) > 1 else b"".join(pieces)
     pieces.clear()
     if encoding in _ENCODINGS:
         raw = await share.run_on(min(limit, size * _MAX_RATIO), _inflate, raw, limit)
@@ -93,7 +93,7 @@ def _too_large(limit: int, when: str = "") -> GatewayError:
 def parse_object(raw: bytes) -> tuple[bytes, dict[str, Any]]:
     """The body without any byte order mark, and its content."""
     if raw.startswith(codecs.BOM_UTF8):
-        raw = piecewise.copy(memoryview(raw)[len(codecs.BOM_UTF8) :])
+        raw = piecewise.join_bytes([memoryview(raw)[len(codecs.BOM_UTF8) :]])
     try:
         document = piecewise.loads(raw, orjson.loads)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -96,7 +96,7 @@ class Form:
                 text = value.encode() if isinstance(value, str) else orjson.dumps(value)
                 pieces.append(b'\r\nContent-Disposition: form-data; name="%b"\r\n\r\n%b' % (name.encode(), text))
         framed = [one for piece in (*pieces, b"--\r\n") for one in (self._delimiter, piece)]
-        return b"".join([self._delimiter[2:], *framed[1:]])  # which lets other threads run
+        return piecewise.join_bytes([self._delimiter[2:], *framed[1:]])
 
 
 def _split(body: bytes, delimiter: bytes) -> Iterator[bytes]:
@@ -106,9 +106,9 @@ def _split(body: bytes, delimiter: bytes) -> Iterator[bytes]:
         start, count = len(delimiter) - 2, 1
         yield b""
     while count <= MAX_PARTS and (end := body.find(delimiter, start)) >= 0:
-        yield piecewise.copy(view[start:end])
+        yield piecewise.join_bytes([view[start:end]])
         start, count = end + len(delimiter), count + 1
-    yield piecewise.copy(view[start:])
+    yield piecewise.join_bytes([view[start:]])
 
 
 def _name_of(piece: bytes) -> str:

@@ -5,9 +5,10 @@ machine can take 5 ms a megabyte. Shorter text takes the one call that each of t
 """
 
 import codecs
+import ctypes
 import math
-from collections import UserString
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from ctypes import PYFUNCTYPE, c_ssize_t, c_uint32, c_void_p, py_object, pythonapi
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,15 +17,23 @@ from msgspec import Raw
 from providers.formats.common.ir import InvalidRequest
 
 LONG = 8 << 20  # bytes or characters
-# A string is stored at the width of its widest character, and to widen one is a single call however it is made.
-MAX_WIDE_STRING = 32 << 20  # bytes of memory
+MAX_WIDE_CHARACTERS = 16_000_000  # in a text that is not all ASCII: after one emoji, each takes four bytes
 
 _PIECE = 1 << 20
+_ASCII = 0x7F
 _LONGEST_CHARACTER = len(r"\ud83d\ude00")
 _MAX_SPLITS = 12  # each reads the piece again; an image in a tool's result is 9 levels down
 _ONE_LEVEL = msgspec.json.Decoder(dict[str, Raw] | list[Raw])
 _WHITE_SPACE = b" \t\r\n"
 _HAVE_NO_TEXT = {int, float, bool, type(None)}
+
+_new_string = PYFUNCTYPE(c_void_p, c_ssize_t, c_uint32)(("PyUnicode_New", pythonapi))
+_copy_characters = PYFUNCTYPE(c_ssize_t, c_void_p, c_ssize_t, py_object, c_ssize_t, c_ssize_t)(
+    ("PyUnicode_CopyCharacters", pythonapi)
+)
+_new_bytes = PYFUNCTYPE(py_object, c_void_p, c_ssize_t)(("PyBytes_FromStringAndSize", pythonapi))
+_address_of = PYFUNCTYPE(c_void_p, py_object)(("PyBytes_AsString", pythonapi))
+_release = PYFUNCTYPE(None, c_void_p)(("Py_DecRef", pythonapi))
 
 _Sliceable = TypeVar("_Sliceable", str, memoryview)
 
@@ -34,8 +43,11 @@ def loads(text: bytes, parse: Callable[[Any], Any]) -> Any:
     return parse(text) if len(text) <= LONG else _loads(memoryview(text), parse, 0)
 
 
-def dumps(document: Any, encode: Callable[[Any], bytes], size: float = math.inf) -> bytes:
-    """`encode(document)`, which has about `size` bytes. Unless that is short, every value is visited."""
+def dumps(document: Any, encode: Callable[[Any], bytes], size: float = math.inf, *, sort_keys: bool = False) -> bytes:
+    """`encode(document)`, which has about `size` bytes. Unless that is short, every value is visited.
+
+    `sort_keys` says that `encode` sorts them.
+    """
     if size <= LONG:
         return encode(document)
     pieces: list[bytes] = []
@@ -47,11 +59,13 @@ def dumps(document: Any, encode: Callable[[Any], bytes], size: float = math.inf)
             pieces.append(bytes(latest))
             latest.clear()
 
-    write_json(document, encode, write)
-    return _joined_bytes([*pieces, latest])
+    write_json(document, encode, write, sort_keys)
+    return join_bytes([*pieces, bytes(latest)])
 
 
-def write_json(value: Any, encode: Callable[[Any], bytes], write: Callable[[Any], object]) -> None:
+def write_json(
+    value: Any, encode: Callable[[Any], bytes], write: Callable[[Any], object], sort_keys: bool = False
+) -> None:
     if type(value) is str and len(value) > _PIECE:
         write(b'"')
         for piece in _pieces(value):
@@ -61,16 +75,16 @@ def write_json(value: Any, encode: Callable[[Any], bytes], write: Callable[[Any]
         for view in _pieces(memoryview(value)):
             write(view)
     elif type(value) is dict and value:
-        for index, (name, item) in enumerate(value.items()):
+        for index, (name, item) in enumerate(sorted(value.items()) if sort_keys else value.items()):
             write(b"," if index else b"{")
             write_json(str(name), encode, write)
             write(b":")
-            write_json(item, encode, write)
+            write_json(item, encode, write, sort_keys)
         write(b"}")
     elif type(value) is list and not _HAVE_NO_TEXT.issuperset(map(type, value)):
         for index, item in enumerate(value):
             write(b"," if index else b"[")
-            write_json(item, encode, write)
+            write_json(item, encode, write, sort_keys)
         write(b"]")
     else:
         write(encode(value))
@@ -100,11 +114,19 @@ def from_utf8(data: bytes) -> str:
 
 
 def utf8(text: str) -> bytes:
-    return text.encode() if len(text) <= LONG else _joined_bytes(piece.encode() for piece in _pieces(text))
+    return text.encode() if len(text) <= LONG else join_bytes([piece.encode() for piece in _pieces(text)])
 
 
-def copy(view: memoryview) -> bytes:
-    return bytes(view) if len(view) <= LONG else _joined_bytes(_pieces(view))
+def join_bytes(parts: Sequence[bytes | memoryview]) -> bytes:
+    """`bytes.join` lets other threads run, but cannot be made to rest. So this allocates first, as `_joined` does."""
+    if (length := sum(map(len, parts))) <= LONG:
+        return b"".join(parts)
+    whole: bytes = _new_bytes(None, length)
+    address = _address_of(whole)
+    for piece in (bytes(piece) for part in parts for piece in _pieces(memoryview(part))):
+        ctypes.memmove(address, piece, len(piece))
+        address += len(piece)
+    return whole
 
 
 def _loads(text: memoryview, parse: Callable[[Any], Any], splits: int) -> Any:
@@ -136,22 +158,29 @@ def _pieces(text: _Sliceable, start: int = 0) -> Iterator[_Sliceable]:
     return (text[at : at + _PIECE] for at in range(start, len(text), _PIECE))
 
 
-def _joined(pieces: Iterable[str]) -> str:
-    """`str.join` is one call. Formatting extends its result in place, and runs Python code for each UserString."""
-    wrapped = tuple(map(UserString, pieces))
-    width = max((_width(piece.data) for piece in wrapped), default=1)
-    if width > 1 and sum(map(len, wrapped)) > (cap := MAX_WIDE_STRING // width):
-        kind = "an emoji" if width == 4 else "a character that is not ASCII"
-        raise InvalidRequest(f"A text that has {kind} may have at most {cap:,} characters.", "body")
-    return "%s" * len(wrapped) % wrapped
+def _joined(given: Iterable[str]) -> str:
+    """`str.join` is one call, and a string that grows is at times moved or widened in one. Only the C API can
+    allocate a string first and fill it afterwards. It allows that while there is one reference, hence the pointer.
+    """
+    pieces = list(given)
+    length, widest = sum(map(len, pieces)), max(map(_character_limit, pieces), default=_ASCII)
+    if widest > _ASCII and length > MAX_WIDE_CHARACTERS:
+        raise InvalidRequest(
+            f"A text that is not all ASCII may have at most {MAX_WIDE_CHARACTERS:,} characters.", "body"
+        )
+    pointer, filled = _new_string(length, widest), 0
+    try:
+        for piece in pieces:
+            filled += _copy_characters(pointer, filled, piece, 0, len(piece))
+        return str(ctypes.cast(pointer, py_object).value)
+    finally:
+        _release(pointer)
 
 
-def _width(text: str) -> int:
+def _character_limit(text: str) -> int:
+    """The highest code point of the narrowest form that holds it. Strings of different forms never compare equal."""
     if text.isascii():
-        return 1
-    return 4 if len(text.encode("utf-16-le")) > 2 * len(text) else 2
-
-
-def _joined_bytes(pieces: Iterable[bytes | bytearray | memoryview]) -> bytes:
-    """Given nothing but `bytes`, `join` lets other threads run. A buffer that grows is at times moved in one call."""
-    return b"".join([bytes(piece) for piece in pieces])
+        return _ASCII
+    if len(text.encode("latin-1", "ignore")) == len(text):
+        return 0xFF
+    return 0xFFFF if len(text.encode("utf-16-le")) == 2 * len(text) else 0x10FFFF

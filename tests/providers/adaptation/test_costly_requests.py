@@ -67,7 +67,7 @@ def test_a_reply_leaves_out_a_setting_that_is_too_long_to_repeat(length, is_repe
 )
 def test_a_conversion_builds_no_wide_text_past_the_cap(block, monkeypatch):
     monkeypatch.setattr(piecewise, "LONG", 100)
-    monkeypatch.setattr(piecewise, "MAX_WIDE_STRING", 1000)
+    monkeypatch.setattr(piecewise, "MAX_WIDE_CHARACTERS", 250)
     answer = {"role": "assistant", "content": [{"type": "text", "text": "a" * 400}, block]}
     with pytest.raises(InvalidRequest, match="at most 250 characters"):
         exchange_for(*messages(USER, answer, USER), QWEN, **CHAT_ONLY)

@@ -1,6 +1,8 @@
 """Each function gives what its single call would, wherever the pieces are cut."""
 
 import json
+import sys
+from functools import partial
 from unittest.mock import Mock
 
 import msgspec
@@ -55,6 +57,8 @@ def test_a_deeply_nested_piece_is_not_read_again_for_every_level(monkeypatch):
 @given(VALUES)
 def test_writing(value):
     assert piecewise.dumps(value, orjson.dumps) == orjson.dumps(value)
+    dumps_sorted = partial(orjson.dumps, option=orjson.OPT_SORT_KEYS)
+    assert piecewise.dumps(value, dumps_sorted, sort_keys=True) == dumps_sorted(value)
     document = {"kept": msgspec.Raw(json.dumps(value).encode()), "new": value}
     assert piecewise.dumps(document, msgspec.json.encode) == msgspec.json.encode(document)
 
@@ -64,7 +68,9 @@ def test_copying(texts, start):
     text = piecewise.join("%s\n", texts)
     assert text == "%s\n".join(texts)
     assert piecewise.after(text, start) == text[start:]
-    assert piecewise.utf8(text) == piecewise.copy(memoryview(text.encode())) == text.encode()
+    assert piecewise.utf8(text) == text.encode()
+    parts = [one.encode() for one in texts]
+    assert piecewise.join_bytes([*parts, *map(memoryview, parts)]) == b"".join(parts) * 2
     assert piecewise.from_utf8(text.encode()) == text
     assert piecewise.translated(text, str.upper) == text.upper()
 
@@ -88,11 +94,18 @@ def test_a_repeated_field_is_found_and_nothing_else_is(value, escapes_colons):
         json_checks.check_unambiguous(twice, orjson.loads(twice))
 
 
-@pytest.mark.parametrize(("character", "most"), [("😀", 25), ("缓", 50)])
-def test_a_wide_text_is_capped_by_the_memory_that_it_takes(character, most, monkeypatch):
-    monkeypatch.setattr(piecewise, "MAX_WIDE_STRING", 100)
-    assert len(piecewise.join("", ["a" * (most - 1), character])) == most
-    with pytest.raises(InvalidRequest, match=f"at most {most} characters"):
-        piecewise.join("", ["a" * most, character])
-    with pytest.raises(InvalidRequest, match=f"at most {most} characters"):
-        piecewise.loads(orjson.dumps(["a" * most + character]), orjson.loads)
+@pytest.mark.parametrize("character", "aé缓😀")
+def test_a_joined_text_is_an_ordinary_string_with_no_reference_left_over(character):
+    texts = ["a" * 20, character, "b" * 20]
+    text, usual = piecewise.join("", texts), "".join(texts)
+    assert (text, sys.getsizeof(text), sys.getrefcount(text)) == (usual, sys.getsizeof(usual), sys.getrefcount(usual))
+    data, usual_data = piecewise.utf8(text), text.encode()
+    assert (data, hash(data), sys.getrefcount(data)) == (usual_data, hash(usual_data), sys.getrefcount(usual_data))
+
+
+def test_only_a_text_that_is_not_ascii_is_capped(monkeypatch):
+    monkeypatch.setattr(piecewise, "MAX_WIDE_CHARACTERS", 25)
+    assert len(piecewise.join("", ["a" * 24, "😀"])) == 25
+    assert len(piecewise.join("", ["a" * 25, "b"])) == 26
+    with pytest.raises(InvalidRequest, match="at most 25 characters"):
+        piecewise.join("", ["a" * 25, "😀"])
