@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from typing import TypeVar, TypeVarTuple
 
+from gateway.engine.garbage_collection import COLLECTOR
 from gateway.engine.work_queue import WorkQueue
 from gateway.errors import GatewayError
 
@@ -19,6 +20,7 @@ _MEMORY_SHARE = 0.75
 _REQUEST_SHARE = 0.9
 _LONGEST_WAIT = 30.0  # seconds, for room to parse a body in
 _LOOK_EVERY = 0.1
+_MANY_VALUES = 16 << 20  # bytes of them, from which a full collection is a pause
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
@@ -132,6 +134,8 @@ class Share:
         self._shares.values.add(self._use, size)
         self._values += size
         self.size += size
+        if self._shares.values.total > _MANY_VALUES and not self._is_alone:
+            COLLECTOR.put_off()
 
     def release_body(self) -> None:
         if not self.keeps_body:

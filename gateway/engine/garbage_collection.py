@@ -38,20 +38,28 @@ class Collector:
 
     def collect(self) -> None:
         """For the thread whose work made it due. On the loop it would earn no rest, and could come twice."""
+        self.put_off()
+        gc.collect(1)
+
+    def put_off(self) -> None:
+        """Say that parsed bodies have very many objects just now."""
         self._last = time.monotonic()
         if (threshold := gc.get_threshold()[2]) != _NEVER:
             self._usual, self._first = threshold, self._last
             _set_threshold(_NEVER)
         if self._resume not in gc.callbacks:
             gc.callbacks.append(self._resume)
-        if is_overdue := self._last - self._first > _LONGEST_DELAY:
+        if self._last - self._first > _LONGEST_DELAY:
             self._first = self._last
-        gc.collect(2 if is_overdue else 1)
+            gc.collect()
 
     def _resume(self, phase: str, info: object) -> None:
         """Young collections go on, and each of them calls this."""
         if gc.get_threshold()[2] == _NEVER and time.monotonic() - self._last > _QUIET_SECONDS:
             _set_threshold(self._usual)
+
+
+COLLECTOR = Collector()
 
 
 def _set_threshold(of_full_collections: int) -> None:

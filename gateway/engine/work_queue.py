@@ -18,22 +18,22 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from gateway.engine.garbage_collection import Collector, uncollected
+from gateway.engine.garbage_collection import COLLECTOR, uncollected
 
 LARGE = 1 << 20  # bytes
 MAX_THREADS = 64  # beyond this many tenants with large work at once, they wait for each other
 
+_HUGE = 4 << 20  # bytes; beside another tenant's request, work on more than this gets a quarter of the time
 _QUANTUM = 0.0005  # seconds, as are the rest
 _OVERHEAD = 0.0001  # what a request costs outside this queue, spread over its pieces of work
 _SECONDS_PER_BYTE = 2e-9  # to receive it
 _BURST = 0.05  # what a tenant that has been idle may do without a rest
 _SLICE = 0.005  # of a thread between two rests, and the longest piece on the loop that earns none
-_LONG_CALL = 0.02  # such as a parser's, which cannot be interrupted
-_LONG_REST = 3  # times as long as such a call, so that no request waits through two
+_LONG_CALL = 0.03  # such as a parser's, which cannot be interrupted; no call on an agent's prompt takes as long
+_LONG_REST = 4  # times as long as such a call, so that no request waits through two
 
 _Result = TypeVar("_Result")
 _threads = ThreadPoolExecutor(MAX_THREADS, "large-bodies")
-_collector = Collector()
 
 
 class WorkQueue:
@@ -43,14 +43,14 @@ class WorkQueue:
         self._debt = 0.0  # on the loop; each turn pays off a quantum
         self._waiting: deque[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]] = deque()
         self._thread_lock, self._reading_lock = asyncio.Lock(), asyncio.Lock()
-        self._pacer = _Pacer()
+        self._pacer = _Pacer(is_contended)
 
     async def run(
         self, size: int, is_shared: bool, work: Callable[..., _Result], arguments: tuple[Any, ...]
     ) -> _Result:
         """`size` is that of the bytes to work on. Unless `is_shared`, there is no other tenant to leave time for."""
         if size > LARGE:
-            return await self._run_in_thread(is_shared, lambda: work(*arguments))
+            return await self._run_in_thread(size, is_shared, lambda: work(*arguments))
         if not is_shared:
             return work(*arguments)
         if self._debt < _QUANTUM and not self._waiting:
@@ -79,8 +79,10 @@ class WorkQueue:
         finally:
             spent = time.thread_time() - started
             self._debt += spent + _OVERHEAD
-            if spent > _SLICE and self._is_contended():
-                self._resumes_at = time.monotonic() + (_LONG_REST if spent > _LONG_CALL else 1) * spent
+            if spent > _LONG_CALL:  # a request that came meanwhile has not been read, so it cannot be known of yet
+                self._resumes_at = time.monotonic() + _LONG_REST * spent
+            elif spent > _SLICE and self._is_contended():
+                self._resumes_at = time.monotonic() + spent
 
     def _take_turn(self) -> None:
         if (rest := self._resumes_at - time.monotonic()) > 0:
@@ -102,9 +104,9 @@ class WorkQueue:
             done.set_exception(error)
             del done
 
-    async def _run_in_thread(self, is_shared: bool, work: Callable[[], _Result]) -> _Result:
+    async def _run_in_thread(self, size: int, is_shared: bool, work: Callable[[], _Result]) -> _Result:
         await self._thread_lock.acquire()
-        paced = partial(self._pacer.run, work) if is_shared else work
+        paced = partial(self._pacer.run, size, work) if is_shared else work
         job = asyncio.get_running_loop().run_in_executor(_threads, uncollected, paced)
         job.add_done_callback(self._end_job)
         try:
@@ -119,24 +121,26 @@ class WorkQueue:
 
 
 class _Pacer:
-    """Holds one tenant's reading and threads to half of the interpreter's time. It is a token bucket."""
+    """Holds one tenant's reading and threads to half of the interpreter's time, or less. It is a token bucket."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_contended: Callable[[], bool]) -> None:
+        self._is_contended, self._is_huge = is_contended, False
         self._rested_at = 0.0  # by the clock, when the work so far has had its rest
         self._counted = 0.0  # by the current thread's CPU time
         self._slice_ends = 0.0
 
-    def count(self, spent: float) -> None:
+    def count(self, spent: float, share: float = 0.5) -> None:
         now = time.monotonic()
-        self._rested_at = max(self._rested_at, now - spent - _BURST) + 2 * spent
+        self._rested_at = max(self._rested_at, now - spent - _BURST) + spent / share
         if spent > _LONG_CALL:
             self._rested_at = max(self._rested_at, now + _LONG_REST * spent)
 
     def rest_left(self) -> float:
         return max(0.0, self._rested_at - time.monotonic())
 
-    def run(self, work: Callable[[], _Result]) -> _Result:
+    def run(self, size: int, work: Callable[[], _Result]) -> _Result:
         """Call this in a thread, and in one at a time."""
+        self._is_huge = size > _HUGE
         started = self._counted = time.thread_time()
         self._rest()
         sys.setprofile(self._between_calls)  # the one way to be told of each call, in code that knows nothing of this
@@ -145,9 +149,9 @@ class _Pacer:
         finally:
             sys.setprofile(None)
             self._count_slice()
-            if self._counted - started > _LONG_CALL and _collector.is_due():
+            if self._counted - started > _LONG_CALL and COLLECTOR.is_due():
                 self._rest()
-                _collector.collect()
+                COLLECTOR.collect()
                 self._count_slice()
 
     def _between_calls(self, frame: object, event: str, argument: object) -> None:
@@ -158,7 +162,7 @@ class _Pacer:
     def _count_slice(self) -> None:
         spent = time.thread_time() - self._counted
         self._counted += spent
-        self.count(spent)
+        self.count(spent, 0.25 if self._is_huge and self._is_contended() else 0.5)
 
     def _rest(self) -> None:
         if seconds := self.rest_left():

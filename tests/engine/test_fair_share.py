@@ -133,21 +133,48 @@ async def test_work_on_a_large_body_rests_between_its_calls(shares, monkeypatch)
 
     fake = SimpleNamespace(thread_time=lambda: clock.cpu, monotonic=lambda: 9 + clock.cpu + clock.rested, sleep=sleep)
     monkeypatch.setattr(work_queue, "time", fake)
-    assert await holding(shares, "noisy", 2 * MIB).run(work) == pytest.approx(3, abs=0.1)
-    assert await holding(shares, "only", 60 * MIB, is_alone=True).run(work) == pytest.approx(3, abs=0.1)  # no more
+    assert await holding(shares, "noisy", 2 * MIB).run(work) == pytest.approx(4, abs=0.1)
+    assert await holding(shares, "only", 60 * MIB, is_alone=True).run(work) == pytest.approx(4, abs=0.1)  # no more
 
 
-async def test_a_long_piece_on_the_loop_earns_a_rest_only_beside_another_tenants_request(shares):
-    busy = shares.join("busy")
-    other = shares.join("other")
-    ended = await busy.run(lambda: spin(0.03) or time.monotonic())
-    assert await busy.run(time.monotonic) >= ended + 0.09
-    other.close()
-    await busy.run(spin, 0.03)
-    following = asyncio.create_task(busy.run(int))
+async def test_work_on_a_huge_body_gets_less_time_beside_another_tenants_request(shares, monkeypatch):
+    clock = SimpleNamespace(cpu=0.0, rested=0.0)
+
+    def sleep(seconds):
+        clock.rested += seconds
+
+    def short_call():
+        clock.cpu += 0.01
+
+    def work():
+        before = clock.rested
+        for _ in range(100):
+            short_call()
+        return clock.rested - before
+
+    fake = SimpleNamespace(thread_time=lambda: clock.cpu, monotonic=lambda: 9 + clock.cpu + clock.rested, sleep=sleep)
+    monkeypatch.setattr(work_queue, "time", fake)
+    huge, large = holding(shares, "noisy", 5 * MIB), holding(shares, "other", 2 * MIB)
+    assert [await huge.run(work), await large.run(work)] == pytest.approx([3, 1], abs=0.1)
+    large.close()
+    assert await huge.run(work) == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "is_contended", "rest"), [(0.02, True, 0.02), (0.02, False, 0), (0.04, False, 0.16)]
+)
+async def test_a_long_piece_on_the_loop_earns_a_rest(shares, monkeypatch, seconds, is_contended, rest):
+    clock = SimpleNamespace(cpu=0.0)
+    monkeypatch.setattr(work_queue, "time", SimpleNamespace(thread_time=lambda: clock.cpu, monotonic=time.monotonic))
+    busy, other = shares.join("busy"), shares.join("other")
+    if not is_contended:
+        other.close()
+    ended = await busy.run(lambda: setattr(clock, "cpu", seconds) or time.monotonic())
+    following = asyncio.create_task(busy.run(time.monotonic))
     for _ in range(1000):  # turns of the loop, which take no time to speak of
         await asyncio.sleep(0)
-    assert following.done()
+    assert rest or following.done()
+    assert await following >= ended + rest
 
 
 async def test_a_tenants_uploads_are_read_at_half_of_full_speed_after_a_burst(shares):

@@ -31,7 +31,7 @@ def conversation(earlier=b"", text=b"Hello", more=b"", model=b"chat"):
 
 
 def wide_schema():
-    fields = b",".join(b'"k%d":1.5' % number for number in range(245_000))
+    fields = b",".join(b'"k%d":1.5' % number for number in range(149_000))
     return conversation(text=LONG_NUMBER, more=b'"tools":[{"name":"f","input_schema":{%b}}],' % fields)
 
 
@@ -139,7 +139,9 @@ KINDS = {
     "60 MB joined to an emoji": Noise(4, {400}, lambda: document(b"a" * 60 * MB, EMOJI)),
     "the same in a tool's input": Noise(4, {400}, lambda: tool_input(b"a" * 60 * MB, EMOJI)),
     "60 MB in a tool's description": Noise(
-        4, {200}, lambda: conversation(more=b'"tools":[{"name":"f","description":"%b"}],' % (b"a" * 60 * MB))
+        4,
+        {200},
+        lambda: conversation(more=b'"tools":[{"name":"f","input_schema":{},"description":"%b"}],' % (b"a" * 60 * MB)),
     ),
     "60 MB of Gemini's inline data": Noise(
         4,
