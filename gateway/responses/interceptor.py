@@ -16,7 +16,7 @@ from gateway.engine.context import Ending, ProxiedRequest
 from gateway.engine.pipeline import Proceed
 from gateway.engine.sinks import EditingSink
 from gateway.errors import GatewayError, bad_request
-from gateway.responses.store import History, Kept, ResponseStore
+from gateway.responses.store import ITEM_BYTES, History, Kept, ResponseStore
 from gateway.state.contract import Unavailable
 from gateway.transport import ReplySink
 from providers.formats.common import piecewise
@@ -25,6 +25,7 @@ from providers.formats.common.reasoning_tokens import MARK
 from providers.formats.responses import items
 from providers.formats.responses.surface import RESPONSES
 
+_FEW_ITEMS = 5000  # a history of more counts as a dense body does
 _SEND_HISTORY = "Send the whole history in 'input' instead."
 
 
@@ -186,6 +187,8 @@ async def _with_history(
     body["input"] = await share.run_on(size, items.for_replay, earlier + added)
     raw = await share.run_on(size, piecewise.dumps, body, orjson.dumps, size)
     share.hold(len(raw))
+    if len(earlier) > _FEW_ITEMS:
+        await share.hold_values(ITEM_BYTES * len(earlier), may_wait=False)
     try:
         return await share.run(request.with_body, raw, body)
     except InvalidRequest as invalid:

@@ -239,7 +239,7 @@ def _assistant(parts: list[Part], context: EncodeContext) -> Json:
     extra: Json = {}
     for part in parts:
         if type(part) is ToolCall:
-            function = {"name": part.name, "arguments": encoding.arguments_text(part)}
+            function = {"name": part.name, "arguments": encoding.arguments_text(part, context)}
             call = {"id": part.id, "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(call | extra)
             message["content"], extra = message["content"] or None, {}

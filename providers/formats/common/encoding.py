@@ -47,9 +47,10 @@ def result_text(result: ToolResult) -> str:
     return piecewise.join("", ["Error: ", text]) if result.is_error else text
 
 
-def arguments_text(call: ToolCall) -> str:
-    arguments = call.arguments
-    return arguments if isinstance(arguments, str) else piecewise.from_utf8(msgspec.json.encode(arguments))
+def arguments_text(call: ToolCall, context: EncodeContext) -> str:
+    if isinstance(call.arguments, str):
+        return call.arguments
+    return piecewise.from_utf8(piecewise.dumps(call.arguments, msgspec.json.encode, context.body_bytes))
 
 
 def arguments_object(call: ToolCall) -> Json:

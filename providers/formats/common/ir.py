@@ -215,6 +215,7 @@ class EncodeContext(Struct):
     # What is known of the request:
     headers: Mapping[str, str] = {}  # the client's, unless it is converted; a change replaces them whole
     most_input_tokens: int = 0  # with a window
+    body_bytes: int = 0
     has_ids: bool = True
     mixes_formats: bool = False
     cache_markers: Sequence[object] = ()

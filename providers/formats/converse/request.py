@@ -164,7 +164,8 @@ class _Blocks:
             return [{"reasoningContent": signed}] if signature.data else []
         if isinstance(part, ToolCall):
             if not self.with_tools:
-                return [{"text": f"[Called {part.name} ({part.id}) with {encoding.arguments_text(part)}]"}]
+                arguments_text = encoding.arguments_text(part, self._context)
+                return [{"text": f"[Called {part.name} ({part.id}) with {arguments_text}]"}]
             arguments = encoding.arguments_object(part)
             return [{"toolUse": {"toolUseId": plain_id(part.id), "name": part.name, "input": arguments}}]
         return self._result(part)

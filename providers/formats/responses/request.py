@@ -202,7 +202,7 @@ def _item(part: Part, context: EncodeContext) -> Json | None:
     if type(part) is Text and part.text:
         return {"type": "message", "role": "assistant", "content": part.text}
     if type(part) is ToolCall:
-        arguments = encoding.arguments_text(part)
+        arguments = encoding.arguments_text(part, context)
         return {"type": "function_call", "call_id": plain_id(part.id), "name": part.name, "arguments": arguments}
     if type(part) is ToolResult:
         text = encoding.result_text(part)
