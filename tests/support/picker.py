@@ -1,5 +1,6 @@
 """The proxy's side of the ext_proc protocol, message by message. tests/engines has real Envoy."""
 
+import asyncio
 import contextlib
 import json
 from asyncio import InvalidStateError
@@ -58,9 +59,11 @@ class ProxyStream:
         headers["x-api-key"] = key or self._key
         hint = None if subset is None else {messages.SUBSET: subset}
         await self.call.write(headers_message("request", headers, messages.SUBSET_NAMESPACE, hint))
+        reading = asyncio.create_task(self.read())  # after a write that fails, gRPC would start no read
+        await asyncio.sleep(0)
         with contextlib.suppress(grpc.aio.AioRpcError, InvalidStateError):  # it may be refused already
             await self.call.write(body_message("request", json.dumps(body).encode()))
-        if (answer := await self.read()).HasField("immediate_response"):
+        if (answer := await reading).HasField("immediate_response"):
             return _immediate(answer)
         mutation = answer.request_headers.response.header_mutation
         self.headers, self.removed = headers_of(mutation), list(mutation.remove_headers)
