@@ -31,7 +31,7 @@ def conversation(earlier=b"", text=b"Hello", more=b"", model=b"chat"):
 
 
 def wide_schema():
-    fields = b",".join(b'"k%d":1.5' % number for number in range(149_000))
+    fields = b",".join(b'"k%d":1.5' % number for number in range(245_000))
     return conversation(text=LONG_NUMBER, more=b'"tools":[{"name":"f","input_schema":{%b}}],' % fields)
 
 

@@ -16,7 +16,7 @@ from providers.formats.common.ir import InvalidRequest
 MAX_VALUES = 2_500_000  # a batch of embeddings may be 2,048 arrays of token ids
 MAX_STRINGS = 1_250_000  # with the names of fields
 MAX_CONTAINERS = 250_000
-MAX_FIELDS = 150_000
+MAX_FIELDS = 250_000
 MAX_BACKSLASHES = 5_000_000
 MAX_WIDE_BYTES = 16_000_000  # in strings that are not all ASCII: after one emoji, each character takes four
 MAX_DEPTH = 254  # the most that orjson writes
