@@ -135,7 +135,7 @@ def _context(
     target, found = model.target, call.findings()
     context = EncodeContext(model.name, model.facts, model.quirks, converted, call.streamed, model.api_version)
     context.foreign, context.default_effort = foreign, target.reasoning_effort
-    context.body_bytes = len(call.raw)
+    context.body_bytes = call.weight
     if window := min(window, model.window) if window and model.window else window or model.window:
         context.window, context.most_input_tokens = window, call.input_estimate() * 4 // 3
     if not converted:

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
 from msgspec import Struct
 
-from providers.formats.common import decoding, fields, json_checks, multipart, tool_history
+from providers.formats.common import decoding, fields, json_checks, json_parsing, multipart, tool_history
 from providers.formats.common.fields import Params
 from providers.formats.common.history_bytes import Span
 from providers.formats.common.inspect_request import Findings, Inspection
@@ -67,12 +66,17 @@ class ClientRequest(Struct):
         self.format, self.generates = surface.format.name, surface.generates
         self.verbatim = surface.routed_by == "account"
 
-    def release(self) -> None:
-        """Let go of the body, once no other target can be tried: a stream may last an hour."""
+    def release(self) -> list[object]:
+        """Let go of the body, once no other target can be tried: a stream may last an hour.
+
+        Returns what it was parsed into, which can take long to free.
+        """
+        parsed: list[object] = [self.outline, self._findings, *self._decoded.values(), *self.encodings.values()]
         self.raw, self.outline, self.form, self._findings = b"", {}, None, None
         self.is_whole, self.known = True, None
         self._decoded.clear()
         self.encodings.clear()
+        return parsed
 
     @property
     def body(self) -> dict[str, Any]:
@@ -80,9 +84,14 @@ class ClientRequest(Struct):
         self.parse_whole()
         return self.outline
 
+    @property
+    def weight(self) -> int:
+        """For `piecewise.dumps`, on any part of it."""
+        return json_parsing.weight(self.raw)
+
     def parse_whole(self) -> None:
         if not self.is_whole:
-            self.outline, self.is_whole = orjson.loads(self.raw), True
+            self.outline, self.is_whole = json_parsing.loads(self.raw), True
 
     def resume(self, findings: Findings, known: Span, has_token_mark: bool) -> None:
         """Take what a checkpoint says of the messages in `known`. `findings` are those of the whole request."""

@@ -178,7 +178,7 @@ class _Converted(Exchange):
         settings = {
             name: value for name, value in call.outline.items() if name not in (call.surface.prompt_field, "system")
         }
-        settings = fields.smallest(settings, MAX_ECHOED_BYTES, len(call.raw))
+        settings = fields.smallest(settings, MAX_ECHOED_BYTES, call.weight)
         self._context = ReplyContext(
             aliases=request.aliases,
             stop=request.stop,
@@ -196,7 +196,7 @@ class _Converted(Exchange):
             body, dropped = fields.prune(body, params.drop)
             body = params.apply(body)
             self.dropped += dropped
-        self.body = piecewise.dumps(body, dumps, len(self._call.raw))
+        self.body = piecewise.dumps(body, dumps, self._call.weight)
 
     def _reader(self) -> ReplyReader:
         reader, writer = self.format.reader, self._call.surface.writer
@@ -234,7 +234,7 @@ class _RestatedEmbeddings(Exchange):
         assert call.surface.dialect is not None  # or `prepare` would not have chosen this
         self._dialect = call.surface.dialect
         body, dropped = self._dialect.decode(call.body)
-        raw = piecewise.dumps(body, dumps, len(call.raw))
+        raw = piecewise.dumps(body, dumps, call.weight)
         restated = ClientRequest(surface, surface.format.route, raw, body, False, call.headers)
         self._inner = inner = prepare(restated, self._adapter, self._model, options)
         self.url, self.headers, self.body, self.dropped = inner.url, inner.headers, inner.body, dropped + inner.dropped
@@ -262,7 +262,7 @@ class _Tokenized(_Converted):
         self.streamed, self.content_type = False, "application/json"
         body = params.apply(dict(self._encoding.body)) if params else self._encoding.body
         templated = {name: body[name] for name in _TEMPLATE_FIELDS if name in body}
-        self.body = piecewise.dumps(templated, dumps, len(self._call.raw))
+        self.body = piecewise.dumps(templated, dumps, self._call.weight)
 
     def read(self, body: bytes) -> Reply:
         if (tokens := count(document(body), "count")) is None:

@@ -119,17 +119,17 @@ class Resumption:
         found = self._surface.inspector(ENCRYPTING_FORMATS, bookmark=bookmark).inspect(call.outline)
         assert found.prompt is not None  # an inspector always makes one
         chain = Chain(seed)
-        chain.add_head(found.prompt)
+        chain.add_head(found.prompt, weight := call.weight)
         head = (seed, chain.head_hash, chain.size)
         if checkpoint.chain and checkpoint.head != head:
             raise StaleBookmark
         chain = checkpoint.chain or chain
 
-        chain.add_messages(found.prompt.messages[: bookmark.passed])
+        chain.add_messages(found.prompt.messages[: bookmark.passed], weight)
         if bookmark.count > known:
             checkpoint.chain, checkpoint.head = chain, head
             self._save(span, messages[known : bookmark.count], found.has_ids)
-        chain.add_messages(found.prompt.messages[bookmark.passed :])
+        chain.add_messages(found.prompt.messages[bookmark.passed :], weight)
         call.resume(found.findings(), span, checkpoint.has_token_mark)
         return chain
 

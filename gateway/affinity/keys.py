@@ -73,7 +73,7 @@ def _chain_of(call: ClientRequest, seed: int) -> Chain:
     chain, prompt = Chain(seed), call.inspect().prompt
     if not (prompt and call.generates):
         return chain
-    chain.add_head(prompt, body_bytes := len(call.raw))
+    chain.add_head(prompt, body_bytes := call.weight)
     if given := _given_hashes(call.body):
         measure = Chain(0)  # limits and budgets still need the real size
         _hash_messages(prompt, measure, body_bytes)

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Protocol
 
-import orjson
 from aiohttp import web
 
 from gateway.affinity.checkpoint_store import CheckpointStore
@@ -108,7 +107,7 @@ class Inference:
         if surface.routed_by == "state":
             all_store = partial(modelless.all_store, snapshot, caller)
             if self.stored_state and (answer := await self.stored_state.answer(caller, call, all_store)):
-                return Ending(orjson.dumps(answer))
+                return Ending(answer)
             model = modelless.stores(snapshot, caller)
         if model:
             asked = model.name

@@ -231,7 +231,7 @@ class ProxiedRequest(Request, kw_only=True):
 
     def release_body(self) -> None:
         """Once no other endpoint can be tried: a stream may last an hour."""
-        self.call.release()
+        self.arrival.share.free(self.call.release())
         self.arrival.share.release_body()
 
     @property

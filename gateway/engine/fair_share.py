@@ -8,8 +8,9 @@ import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
+from gateway import background
 from gateway.engine.garbage_collection import COLLECTOR
 from gateway.engine.work_queue import WorkQueue
 from gateway.errors import GatewayError
@@ -20,7 +21,8 @@ _MEMORY_SHARE = 0.75
 _REQUEST_SHARE = 0.9
 _LONGEST_WAIT = 30.0  # seconds, for room to parse a body in
 _LOOK_EVERY = 0.1
-_MANY_VALUES = 16 << 20  # bytes of them, from which a full collection is a pause
+_MUCH_HELD = 4 << 20  # bytes, from which a full collection can be a pause
+_SLOW_TO_FREE = 256 << 10  # bytes
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
@@ -78,6 +80,9 @@ class FairShares:
     def held_bytes(self) -> int:
         return self.bodies.total + self.values.total
 
+    def holds_much(self) -> bool:
+        return self.held_bytes > _MUCH_HELD
+
     def join(self, tenant: str, *, is_alone: bool = False) -> "Share":
         """`is_alone`: the gateway has no other tenant, so nothing need be kept for one."""
         use = self._tenants[tenant]
@@ -93,6 +98,10 @@ class FairShares:
     ) -> Awaitable[_Result]:
         """As `Share.run_on`, for code that knows the tenant but not the request."""
         return self._tenants[tenant].work.run(size, len(self._tenants) > 1, work, arguments)
+
+    def idle(self, tenant: str, *, is_alone: bool) -> "Share":
+        """For work between requests, such as reading a WebSocket. It counts as none, and must not be closed."""
+        return Share(self, self._tenants[tenant], is_alone)
 
     def refusal(self, reason: str, message: str) -> GatewayError:
         self._shed[reason] += 1
@@ -134,8 +143,16 @@ class Share:
         self._shares.values.add(self._use, size)
         self._values += size
         self.size += size
-        if self._shares.values.total > _MANY_VALUES and not self._is_alone:
-            COLLECTOR.put_off()
+        if not self._is_alone and self._shares.holds_much():
+            COLLECTOR.put_off(self._shares.holds_much)
+
+    def free(self, parsed: list[Any]) -> None:
+        """Take over the last references to what the body was parsed into, and drop them in the tenant's share of CPU.
+
+        Many requests can end at once, though they were parsed in turn. The tenant's later work waits behind this.
+        """
+        if self.size > _SLOW_TO_FREE and not self._is_alone:
+            background.run_once(self._use.work.run(self.size, True, _empty, (parsed,)))
 
     def release_body(self) -> None:
         if not self.keeps_body:
@@ -164,6 +181,11 @@ class Share:
             self._shares.bodies.add(self._use, -self._held)
             self._shares.values.add(self._use, -self._values)
             self._held = self._values = 0
+
+
+def _empty(things: list[Any]) -> None:
+    while things:
+        things.pop()
 
 
 # For requests whose tenant is not known yet. They hold nothing, and their bodies are thrown away at one tenant's pace.

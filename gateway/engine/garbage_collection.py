@@ -3,50 +3,29 @@
 import gc
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 _QUIET_SECONDS, _LONGEST_DELAY = 30.0, 600.0  # for a full collection
 _NEVER = 1 << 30
 
-_Result = TypeVar("_Result")
-
-
-def uncollected(work: Callable[[], _Result]) -> _Result:
-    """A parser would set off collections that walk what it has just made."""
-    if not gc.isenabled():  # another thread is at work, and this one's end must not start them for it
-        return work()
-    gc.disable()
-    try:
-        return work()
-    finally:
-        gc.enable()
-
 
 class Collector:
-    """A full collection walks every parsed body that is held, though those have no cycles and are freed without it.
+    """A collection walks the parsed bodies in its generations, though those have no cycles and are freed without it.
 
-    So full collections wait until such bodies have stopped coming, or until the wait has been too long.
+    So while there are large ones, the younger generations are kept small, and full collections wait until such bodies
+    have gone, or until the wait has been too long.
     """
 
     def __init__(self) -> None:
-        self._usual = 0  # the threshold of full collections, while they are put off
+        self._usual = gc.get_threshold()
         self._first = self._last = 0.0  # when they were put off
+        self._is_needed: Callable[[], bool] = bool
 
-    @staticmethod
-    def is_due() -> bool:
-        return gc.get_count()[0] > gc.get_threshold()[0]
-
-    def collect(self) -> None:
-        """For the thread whose work made it due. On the loop it would earn no rest, and could come twice."""
-        self.put_off()
-        gc.collect(1)
-
-    def put_off(self) -> None:
-        """Say that parsed bodies have very many objects just now."""
-        self._last = time.monotonic()
-        if (threshold := gc.get_threshold()[2]) != _NEVER:
-            self._usual, self._first = threshold, self._last
-            _set_threshold(_NEVER)
+    def put_off(self, is_needed: Callable[[], bool] | None = None) -> None:
+        """Say that parsed bodies have very many objects just now, and for as long as `is_needed`."""
+        self._last, self._is_needed = time.monotonic(), is_needed or self._is_needed
+        if (thresholds := gc.get_threshold())[2] != _NEVER:
+            self._usual, self._first = thresholds, self._last
+            gc.set_threshold(thresholds[0] // 5, 1, _NEVER)
         if self._resume not in gc.callbacks:
             gc.callbacks.append(self._resume)
         if self._last - self._first > _LONGEST_DELAY:
@@ -55,12 +34,9 @@ class Collector:
 
     def _resume(self, phase: str, info: object) -> None:
         """Young collections go on, and each of them calls this."""
-        if gc.get_threshold()[2] == _NEVER and time.monotonic() - self._last > _QUIET_SECONDS:
-            _set_threshold(self._usual)
+        is_quiet = gc.get_threshold()[2] == _NEVER and time.monotonic() - self._last > _QUIET_SECONDS
+        if is_quiet and not self._is_needed():
+            gc.set_threshold(*self._usual)
 
 
 COLLECTOR = Collector()
-
-
-def _set_threshold(of_full_collections: int) -> None:
-    gc.set_threshold(*gc.get_threshold()[:2], of_full_collections)

@@ -22,7 +22,7 @@ from gateway.scheduling import views
 from gateway.scheduling.plugin_faults import BadAnswer
 from gateway.transport import ClientGone, ReplySink
 from providers.client_request import ClientRequest
-from providers.formats.common import converted
+from providers.formats.common import converted, json_parsing
 from providers.formats.common.ir import InvalidRequest
 from providers.formats.common.multipart import Form, MalformedForm
 from providers.formats.common.reply_events import loads
@@ -81,7 +81,7 @@ class Guards:
                         watchers.append((spec, guard))
                 if not watchers:
                     if request.call is not call:
-                        call.release()  # a stream may last an hour
+                        request.arrival.share.free(call.release())  # a stream may last an hour
                     del subject
                     return await proceed(request, sink)
                 request.arrival.share.keeps_body = True
@@ -197,7 +197,7 @@ def _rewritten(request: ProxiedRequest, raw: bytes) -> ProxiedRequest:
     old, surface = request.call, request.call.surface
     try:
         form = Form(raw, old.headers["content-type"]) if old.form else None
-        body = form.text if form else {} if old.verbatim else loads(raw)
+        body = form.text if form else {} if old.verbatim else json_parsing.loads(raw, loads)
         if any(body.get(name) != old.outline.get(name) for name in ("model", "stream")):
             raise BadAnswer("changed the request's 'model' or 'stream'")
         if surface.routed_by == "model":

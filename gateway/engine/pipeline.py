@@ -50,12 +50,13 @@ class Engine:
     async def handle(self, arrival: Arrival, sink: ReplySink, reading: Awaitable[ProxiedRequest | Ending]) -> None:
         """Take one request to its end. `reading` is the front end's part; it may refuse, or answer by itself."""
         request, status, code = None, ABANDONED, ""
+        versions: list[ProxiedRequest] = []
         self.active += 1
         try:
             if isinstance(read := await reading, Ending):
                 ending = read
             elif chain := self._chain_for(read):
-                versions = [request := read]
+                versions.append(request := read)
                 try:
                     ending = await self._intercept(chain, versions, read, sink)
                 finally:
@@ -74,6 +75,7 @@ class Engine:
             await sink.fail(error)
         finally:
             self.active -= 1
+            arrival.share.free(versions or [request])
             arrival.share.close()
             if status == ABANDONED and request and request.is_complete:  # it left only during the settlement
                 status = 200

@@ -137,7 +137,7 @@ class ResponseCache:
             name: value for name, value in sorted(_fields_of(call.raw).items()) if name not in call.private_fields
         }
         key = self._cipher.encrypt(b"names", _context(request, "names"))
-        text = piecewise.dumps([request.asked, targets, tenant.spec.providers, route, fields], dumps, len(call.raw))
+        text = piecewise.dumps([request.asked, targets, tenant.spec.providers, route, fields], dumps, call.weight)
         return hmac.digest(key, text, "sha256").hex()
 
     async def _load(self, request: ProxiedRequest, name: str) -> _Entry | None:

@@ -13,27 +13,30 @@ import asyncio
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from gateway.engine.garbage_collection import COLLECTOR, uncollected
+from gateway.engine.garbage_collection import COLLECTOR
 
 LARGE = 1 << 20  # bytes
 MAX_THREADS = 64  # beyond this many tenants with large work at once, they wait for each other
 
 _HUGE = 4 << 20  # bytes; beside another tenant's request, work on more than this gets a quarter of the time
 _QUANTUM = 0.0005  # seconds, as are the rest
+_GAP = 0.003  # between quanta, so that a thread has the interpreter to itself
 _OVERHEAD = 0.0001  # what a request costs outside this queue, spread over its pieces of work
-_SECONDS_PER_BYTE = 2e-9  # to receive it
+_SECONDS_PER_BYTE = 2e-9  # to receive it, or up to 5e-9 into fresh memory on a virtual machine
 _BURST = 0.05  # what a tenant that has been idle may do without a rest
 _SLICE = 0.005  # of a thread between two rests, and the longest piece on the loop that earns none
+_REST = 2  # times as long as a piece on the loop that earns one
 _LONG_CALL = 0.03  # such as a parser's, which cannot be interrupted; no call on an agent's prompt takes as long
 _LONG_REST = 4  # times as long as such a call, so that no request waits through two
 
 _Result = TypeVar("_Result")
 _threads = ThreadPoolExecutor(MAX_THREADS, "large-bodies")
+_working: set["_Pacer"] = set()  # those whose threads are neither resting nor idle
 
 
 class WorkQueue:
@@ -43,7 +46,7 @@ class WorkQueue:
         self._debt = 0.0  # on the loop; each turn pays off a quantum
         self._waiting: deque[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]] = deque()
         self._thread_lock, self._reading_lock = asyncio.Lock(), asyncio.Lock()
-        self._pacer = _Pacer(is_contended)
+        self._pacer = _Pacer(is_contended, self._waiting)
 
     async def run(
         self, size: int, is_shared: bool, work: Callable[..., _Result], arguments: tuple[Any, ...]
@@ -68,7 +71,7 @@ class WorkQueue:
     async def pace_reading(self, size: int) -> None:
         """Count bytes that were read from a socket. While the reader waits here, nothing more is read from it."""
         async with self._reading_lock:
-            self._pacer.count(size * _SECONDS_PER_BYTE)
+            self._pacer.count(size * _SECONDS_PER_BYTE, 0.2 if self._is_contended() else 0.5)
             if seconds := self._pacer.rest_left():
                 await asyncio.sleep(seconds)
 
@@ -82,7 +85,7 @@ class WorkQueue:
             if spent > _LONG_CALL:  # a request that came meanwhile has not been read, so it cannot be known of yet
                 self._resumes_at = time.monotonic() + _LONG_REST * spent
             elif spent > _SLICE and self._is_contended():
-                self._resumes_at = time.monotonic() + spent
+                self._resumes_at = time.monotonic() + _REST * spent
 
     def _take_turn(self) -> None:
         if (rest := self._resumes_at - time.monotonic()) > 0:
@@ -93,7 +96,8 @@ class WorkQueue:
         while self._waiting and self._debt < _QUANTUM:
             self._run_next()
         if self._waiting:
-            asyncio.get_running_loop().call_soon(self._take_turn)
+            is_anothers_thread_working = len(_working) > (self._pacer in _working)
+            asyncio.get_running_loop().call_later(_GAP if is_anothers_thread_working else 0, self._take_turn)
 
     def _run_next(self) -> None:
         done, work, arguments = self._waiting.popleft()
@@ -107,7 +111,7 @@ class WorkQueue:
     async def _run_in_thread(self, size: int, is_shared: bool, work: Callable[[], _Result]) -> _Result:
         await self._thread_lock.acquire()
         paced = partial(self._pacer.run, size, work) if is_shared else work
-        job = asyncio.get_running_loop().run_in_executor(_threads, uncollected, paced)
+        job = asyncio.get_running_loop().run_in_executor(_threads, paced)
         job.add_done_callback(self._end_job)
         try:
             await asyncio.wait([job])  # if the client leaves, the thread goes on, and so must the lock
@@ -123,13 +127,14 @@ class WorkQueue:
 class _Pacer:
     """Holds one tenant's reading and threads to half of the interpreter's time, or less. It is a token bucket."""
 
-    def __init__(self, is_contended: Callable[[], bool]) -> None:
-        self._is_contended, self._is_huge = is_contended, False
+    def __init__(self, is_contended: Callable[[], bool], backlog: Sized) -> None:
+        """`backlog` is the tenant's work that waits for the loop."""
+        self._is_contended, self._backlog, self._is_huge = is_contended, backlog, False
         self._rested_at = 0.0  # by the clock, when the work so far has had its rest
         self._counted = 0.0  # by the current thread's CPU time
         self._slice_ends = 0.0
 
-    def count(self, spent: float, share: float = 0.5) -> None:
+    def count(self, spent: float, share: float) -> None:
         now = time.monotonic()
         self._rested_at = max(self._rested_at, now - spent - _BURST) + spent / share
         if spent > _LONG_CALL:
@@ -141,18 +146,16 @@ class _Pacer:
     def run(self, size: int, work: Callable[[], _Result]) -> _Result:
         """Call this in a thread, and in one at a time."""
         self._is_huge = size > _HUGE
-        started = self._counted = time.thread_time()
+        COLLECTOR.put_off()
+        self._counted = time.thread_time()
         self._rest()
         sys.setprofile(self._between_calls)  # the one way to be told of each call, in code that knows nothing of this
         try:
             return work()
         finally:
             sys.setprofile(None)
+            _working.discard(self)
             self._count_slice()
-            if self._counted - started > _LONG_CALL and COLLECTOR.is_due():
-                self._rest()
-                COLLECTOR.collect()
-                self._count_slice()
 
     def _between_calls(self, frame: object, event: str, argument: object) -> None:
         if time.monotonic() > self._slice_ends:
@@ -162,9 +165,11 @@ class _Pacer:
     def _count_slice(self) -> None:
         spent = time.thread_time() - self._counted
         self._counted += spent
-        self.count(spent, 0.25 if self._is_huge and self._is_contended() else 0.5)
+        self.count(spent, 0.25 if (self._is_huge or self._backlog) and self._is_contended() else 0.5)
 
     def _rest(self) -> None:
         if seconds := self.rest_left():
+            _working.discard(self)
             time.sleep(seconds)
+        _working.add(self)
         self._slice_ends = time.monotonic() + _SLICE

@@ -9,7 +9,7 @@ import msgspec
 from gateway import plugins
 from gateway.scheduling.plugin_faults import BadAnswer
 from gateway.transport import Transport
-from providers.formats.common import json_checks
+from providers.formats.common import json_checks, json_parsing, piecewise
 from providers.formats.common.ir import InvalidRequest, Json
 from providers.formats.common.multipart import Form
 from providers.formats.common.reply_events import loads
@@ -44,7 +44,7 @@ class Subject:
                 return form.text
             if not self.is_parsed:
                 json_checks.count_values([raw])
-            body = loads(raw)
+            body = json_parsing.loads(raw, loads)
         except (InvalidRequest, ValueError, RecursionError):
             return {}
         return body if type(body) is dict else {}
@@ -54,7 +54,7 @@ class Subject:
         if not isinstance(body, Mapping):
             raise BadAnswer("gave a body that is not an object")
         if not (form := self._form()):
-            return msgspec.json.encode(dict(body))
+            return piecewise.dumps(dict(body), msgspec.json.encode, len(self.view.raw))
         changed = {name: value for name, value in body.items() if form.text.get(name) != value}
         return form.edit(form.text.keys() - body.keys(), changed, None)
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import re2
 
 from gateway.guards.secret_kinds import JWT, KINDS, PRIVATE_KEY, URL_PASSWORD
+from providers.formats.common import piecewise
 
 _MIN_ENTROPY = 3.0  # bits for each character; `ghp_xxxx…` has less
 _SAMPLE_BYTES = 256  # of a long secret, for its entropy
@@ -32,9 +33,10 @@ _PLACEHOLDER = re.compile(rb"example|placeholder|redacted|password|your[_-]|x{8}
 _WORDS = re.compile(rb"[a-z0-9]*+(?:[_-][a-z0-9]{1,16}+){4,}+")
 _WHOLE_JWT = re.compile(rb"[\w-]++\.eyJ[\w-]{8,}+\.[\w-]{16,}+")
 _PEM_PIECE = re.compile(rb"\\++(?:u[0-9a-fA-F]{4}|[a-z])?|([A-Za-z0-9+/]{8,}+=*+)|[A-Za-z0-9+/]++")
-_STRING = rb'"(?:[^"\\]++|\\.)*+"'
-_THINKING, _SIGNATURE = rb'"thinking"\s*+:\s*+' + _STRING, rb'"signature"\s*+:\s*+"[^"]++"'
-_SIGNED_THINKING = re.compile(rb"%b\s*+,\s*+%b|%b\s*+,\s*+%b" % (_THINKING, _SIGNATURE, _SIGNATURE, _THINKING))
+_THINKING, _SIGNATURE = rb'"thinking"\s*:\s*"(?:[^"\\]|\\.)*"', rb'"signature"\s*:\s*"[^"]+"'
+_SIGNED_THINKING = rb"%b\s*,\s*%b|%b\s*,\s*%b" % (_THINKING, _SIGNATURE, _SIGNATURE, _THINKING)
+# With no groups to fill in, RE2 needs only its fastest automaton.
+_ANY_KIND = "|".join(f"{k.before}(?:{k.secret}){k.after}" for k in KINDS.values()).encode()
 _CLASSES = tuple(map(re.compile, (rb"[0-9]", rb"[A-Za-z]")))
 
 
@@ -48,7 +50,7 @@ def find(raw: bytes, ignored: Container[str] = ()) -> Iterator[Finding]:
     """In order, and never overlapping."""
     text = _Unescaped(raw)
     reached = 0
-    for candidate in _any_kind().finditer(text.data):
+    for candidate in _re2(_ANY_KIND).finditer(text.data):
         for kind, start, end in _confirmed(text.data, *candidate.span()):
             if kind not in ignored and start >= reached:
                 reached = end
@@ -57,7 +59,7 @@ def find(raw: bytes, ignored: Container[str] = ()) -> Iterator[Finding]:
 
 def outside_signed_thinking(raw: bytes, findings: Iterable[Finding]) -> Iterator[Finding]:
     """Claude wrote that text itself, and refuses a conversation in which it has been changed."""
-    blocks = (block.span() for block in _SIGNED_THINKING.finditer(raw))  # read only as far as there are findings
+    blocks = (block.span() for block in _re2(_SIGNED_THINKING).finditer(raw))  # only as far as there are findings
     start = end = 0
     for found in findings:
         while end <= found.start:
@@ -68,11 +70,8 @@ def outside_signed_thinking(raw: bytes, findings: Iterable[Finding]) -> Iterator
 
 def redacted(raw: bytes, findings: Iterable[Finding]) -> bytes:
     """A mark depends on nothing but the kind, so each turn of a conversation repeats the bytes of the one before."""
-    result, reached = bytearray(), 0
-    for kind, start, end in findings:
-        result += raw[reached:start] + b"[REDACTED:%b]" % kind.encode()
-        reached = end
-    return bytes(result + raw[reached:]) if reached else raw
+    marks = ((start, end, b"[REDACTED:%b]" % kind.encode()) for kind, start, end in findings)
+    return piecewise.replaced(raw, marks)
 
 
 class _Unescaped:
@@ -80,7 +79,8 @@ class _Unescaped:
 
     def __init__(self, raw: bytes) -> None:
         self._places, self._shifts = array("q"), array("q", [0])
-        self.data = _NEEDLESS_ESCAPE.sub(self._unescape, raw) if b"\\/" in raw or b"\\u00" in raw else raw
+        escapes = _NEEDLESS_ESCAPE.finditer(raw) if b"\\/" in raw or b"\\u00" in raw else ()
+        self.data = piecewise.replaced(raw, ((*escape.span(), self._unescape(escape)) for escape in escapes))
 
     def original(self, place: int) -> int:
         return place + self._shifts[bisect_left(self._places, place)]
@@ -92,11 +92,11 @@ class _Unescaped:
 
 
 @cache
-def _any_kind() -> Any:
-    """With no groups to fill in, RE2 needs only its fastest automaton."""
+def _re2(pattern: bytes) -> Any:
+    """For a search of the whole body: unlike `re`, it lets other threads run."""
     options = re2.Options()
     options.encoding, options.max_mem, options.log_errors = re2.Options.Encoding.LATIN1, _RE2_MEMORY, False
-    return re2.compile("|".join(f"{k.before}(?:{k.secret}){k.after}" for k in KINDS.values()).encode(), options)
+    return re2.compile(pattern, options)
 
 
 @cache

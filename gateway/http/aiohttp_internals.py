@@ -22,11 +22,14 @@ __all__ = ["ClientConnection", "Connector", "HttpProcessingError", "ServerProtoc
 # By class. Those without an underscore are undocumented, and are also used elsewhere in this package.
 UNDOCUMENTED = {
     "aiohttp.web:RequestHandler": (
+        "_buffer_paused",
         "_close",
         "_current_request",
         "_messages",
+        "_pause_transport_reading",
         "_reading_paused",
         "_request_count",
+        "_resume_transport_reading",
         "_task_handler",
         "_waiter",
         "close",
@@ -85,6 +88,25 @@ class ServerProtocol(web.RequestHandler):
     @property
     def reading_paused(self) -> bool:
         return self._reading_paused
+
+    @property
+    def is_full(self) -> bool:
+        """Whether aiohttp has stopped reading until a handler takes what has come."""
+        return self._reading_paused or self._buffer_paused
+
+    def stop_reading(self) -> None:
+        self._pause_transport_reading()
+
+    def read_again(self) -> None:
+        self._resume_transport_reading()
+
+    def may_read_again(self) -> bool:
+        """Asked whenever aiohttp has room."""
+        return True
+
+    def _resume_transport_reading(self) -> None:
+        if self.may_read_again():
+            super()._resume_transport_reading()
 
     @property
     def closes_after_reply(self) -> bool:

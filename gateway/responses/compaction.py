@@ -12,6 +12,7 @@ from gateway.errors import GatewayError, bad_request
 from gateway.transport import EVENT_STREAM, ReplySink
 from providers.client_request import ClientRequest
 from providers.failures import OVERFLOW_CODE
+from providers.formats.common import piecewise
 from providers.formats.common.ir import InvalidRequest, Json
 from providers.formats.common.reasoning_tokens import MARK
 from providers.formats.common.surface import Surface
@@ -90,7 +91,8 @@ async def _proceed_as(
 ) -> Ending:
     def rewrite() -> ProxiedRequest:
         old, streamed = request.call, surface.streams and bool(body.get("stream"))
-        call = ClientRequest(surface, surface.routes[0], orjson.dumps(body), body, streamed, old.headers)
+        raw = piecewise.dumps(body, orjson.dumps, old.weight)
+        call = ClientRequest(surface, surface.routes[0], raw, body, streamed, old.headers)
         call.private_fields, call.query = old.private_fields, old.query
         call.inspect()
         return request.rewritten(call)

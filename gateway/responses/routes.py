@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from urllib.parse import parse_qsl
 
+import orjson
+
 from gateway.catalog.snapshot import Caller
 from gateway.errors import GatewayError, bad_request
 from gateway.responses.interceptor import appending, unavailable
@@ -24,7 +26,9 @@ class StoredStateRoutes:
     def __init__(self, store: ResponseStore) -> None:
         self._store = store
 
-    async def answer(self, caller: Caller, call: ClientRequest, all_upstreams_store: Callable[[], bool]) -> Json | None:
+    async def answer(
+        self, caller: Caller, call: ClientRequest, all_upstreams_store: Callable[[], bool]
+    ) -> bytes | None:
         """None if it is for an upstream to answer."""
         if not caller.tenant.spec.store_responses:
             return None
@@ -32,17 +36,19 @@ class StoredStateRoutes:
         is_ours = MARK in id if id else not all_upstreams_store()
         try:
             if not id:
-                return await self._create(tenant, call) if is_ours and call.method == "POST" else None
+                return orjson.dumps(await self._create(tenant, call)) if is_ours and call.method == "POST" else None
             kept = await self._store.load(tenant, id)
             if not kept or kept.is_response == (kind == "conversations"):
                 if is_ours:
                     raise _not_found("No response or conversation with this id is stored. It may have expired.")
                 return None
             if kept.is_response:
-                return await self._response(tenant, call, kept, rest[0])
-            return await (
-                self._items(tenant, call, kept, rest[1]) if rest[0] else self._conversation(tenant, call, kept)
-            )
+                answer = await self._response(tenant, call, kept, rest[0])
+            elif rest[0]:
+                answer = await self._items(tenant, call, kept, rest[1])
+            else:
+                answer = await self._conversation(tenant, call, kept)
+            return await self._store.written(tenant, answer, kept.stored_bytes + len(call.raw)) if answer else None
         except InvalidRequest as invalid:
             raise bad_request(invalid.message, invalid.field) from None
         except Unavailable:

@@ -9,7 +9,7 @@ import orjson
 from gateway.errors import GatewayError
 from gateway.responses.socket_memory import Remembered
 from providers.client_request import ClientRequest
-from providers.formats.common import fields, sse
+from providers.formats.common import fields, json_parsing, sse
 from providers.formats.common.ir import Json
 from providers.formats.common.reasoning_tokens import MARK
 from providers.formats.common.relay import Relay
@@ -30,7 +30,7 @@ def post_body(given: ClientRequest, envelope: Iterable[str], remembered: Remembe
         remove.append("previous_response_id")
         # Items that are not objects stay in, to be refused.
         added = given.body["input"] if type(given.body.get("input")) is list else items.of_input(given.body)
-        put["input"] = orjson.loads(remembered.items) + added
+        put["input"] = json_parsing.loads(remembered.items) + added
         if remembered.previous_id:
             put["previous_response_id"] = remembered.previous_id
     return fields.edit(given.raw, remove, put)
@@ -46,7 +46,7 @@ def to_remember(body: Json, ending: bytes) -> Remembered | None:
 
 def warm_up(call: ClientRequest, model: str) -> bytes:
     """The stream for `generate: false`, which asks only for a response that a later turn can continue."""
-    settings = fields.smallest(call.body | {"input": None}, MAX_ECHOED_BYTES, len(call.raw))
+    settings = fields.smallest(call.body | {"input": None}, MAX_ECHOED_BYTES, call.weight)
     response = resource.new_response(settings, f"resp_{MARK}{secrets.token_hex(12)}", model, int(time.time()))
     return restream(resource.completed(response, [], resource.usage_fields(Usage())))
 

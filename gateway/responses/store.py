@@ -21,7 +21,7 @@ from gateway.encryption import CannotDecrypt, Cipher
 from gateway.engine.fair_share import FairShares
 from gateway.errors import GatewayError
 from gateway.state.blobs import MAX_BATCH, MAX_DEPTH, MAX_PUT_BYTES, Blob, Blobs, TooLarge
-from providers.formats.common import json_checks, piecewise
+from providers.formats.common import json_checks, json_parsing, piecewise
 from providers.formats.common.ir import InvalidRequest, Json
 from providers.formats.responses import items as item_forms
 
@@ -43,7 +43,12 @@ class Kept:
 
     document: Json
     history: History
-    size: int  # in bytes, as a measure of the work that a pass over its items takes
+    stored_bytes: int
+
+    @property
+    def size(self) -> int:
+        """In bytes, as a measure of the work that a pass over its items takes."""
+        return self.stored_bytes + len(self.history.items) * ITEM_BYTES
 
     @property
     def is_response(self) -> bool:
@@ -71,8 +76,7 @@ class ResponseStore:
         if not (opened := await self._open(tenant, chain)):
             return None
         items = [item for segment in reversed(opened[1:]) for item in segment]
-        size = sum(len(blob.value) for blob in chain) + len(items) * ITEM_BYTES
-        return Kept(opened[0], History(items, chain[0].parent), size)
+        return Kept(opened[0], History(items, chain[0].parent), sum(len(blob.value) for blob in chain))
 
     async def find_items(self, tenant: str, references: Iterable[str | None]) -> tuple[dict[str, Json], int]:
         """Those of these output items that are kept, and their bytes, counted once for each reference to them."""
@@ -80,11 +84,11 @@ class ResponseStore:
         uses, size = Counter(filter(None, references)), 0
         ids = list(uses)
 
-        def take(segments: list[list[Json]]) -> int:
+        def take(segments: list[list[Json]], stored: int) -> int:
             added = 0
             for item in itertools.chain(*segments):
                 if type(id := item.get("id")) is str and id in uses:
-                    added += 0 if id in found else uses[id] * len(orjson.dumps(item))
+                    added += 0 if id in found else uses[id] * len(piecewise.dumps(item, orjson.dumps, stored))
                     found[id] = item
             return added
 
@@ -93,7 +97,8 @@ class ResponseStore:
                 chains = await self._get(tenant, [_name(id) for id in ids[start : start + MAX_BATCH]], 2)
                 segments = {chain[1].name: chain[1] for chain in chains if len(chain) == 2}
                 opened = await self._open(tenant, list(segments.values()))
-            size += await self._run(tenant, sum(len(blob.value) for blob in segments.values()), take, opened or [])
+            stored = sum(len(blob.value) for blob in segments.values())
+            size += await self._run(tenant, stored, take, opened or [], stored)
             if size > self._max_bytes:
                 raise _too_long()
         return found, size
@@ -101,6 +106,10 @@ class ResponseStore:
     async def page(self, tenant: str, kept: Kept, query: dict[str, str]) -> Json:
         """Of a response's input, or of a conversation's items. Raises InvalidRequest."""
         return await self._run(tenant, kept.size, lambda: item_forms.page(_listed(kept), query))
+
+    async def written(self, tenant: str, answer: Json, size: int) -> bytes:
+        """An answer made from stored items, of at most about `size` bytes."""
+        return await self._run(tenant, size, piecewise.dumps, answer, orjson.dumps, size)
 
     async def save_response(self, tenant: str, base: History, added: list[Json], response: Json, size: int) -> bool:
         """The request's input was `base` and then `added`, of about `size` bytes. Return whether there was room."""
@@ -201,7 +210,7 @@ class ResponseStore:
             texts = [self._cipher.decrypt(blob.value, _context(tenant, blob.name)) for blob in blobs]
             if size > json_checks.ALWAYS_FITS:  # each turn was within the caps, but their sum need not be
                 json_checks.count_values(texts)
-            return [orjson.loads(text) for text in texts]
+            return list(map(json_parsing.loads, texts))
 
         size = sum(len(blob.value) for blob in blobs)
         try:
@@ -223,20 +232,18 @@ def _listed(kept: Kept) -> list[Json]:
     if not kept.is_response:
         return [item_forms.with_id(item, str(index)) for index, item in enumerate(items)]
     items = items[: len(items) - kept.document["output"]]
-    return [item_forms.with_id(item, name) for item, name in zip(items, _running_names("", items), strict=True)]
+    names = _running_names("", items, b"", kept.stored_bytes)
+    return [item_forms.with_id(item, name) for item, name in zip(items, names, strict=True)]
 
 
-def _running_names(name: str, items: list[Json], key: bytes = b"", size: int = 0) -> list[str]:
+def _running_names(name: str, items: list[Json], key: bytes, size: int) -> list[str]:
     """For each item, the name of a segment that would end with it."""
     names = []
     for item in items:
-        text = name.encode() + orjson.dumps(item) if size <= piecewise.LONG else _long_text(name, item)
-        names.append(name := hmac.digest(key, text, "sha256").hex()[:32])
+        text = piecewise.dumps(item, orjson.dumps, size)
+        (code := hmac.new(key, name.encode(), "sha256")).update(text)
+        names.append(name := code.hexdigest()[:32])
     return names
-
-
-def _long_text(name: str, item: Json) -> bytes:
-    return piecewise.join_bytes([name.encode(), piecewise.dumps(item, orjson.dumps)])
 
 
 def _name(id: str) -> str:

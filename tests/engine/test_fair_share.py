@@ -3,6 +3,7 @@ import threading
 import time
 from collections import Counter
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -17,6 +18,18 @@ MIB = 1 << 20
 @pytest.fixture
 def shares():
     return FairShares(100, 256 * MIB, Counter())
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(cpu=0.0, rested=0.0)
+
+    def sleep(seconds):
+        clock.rested += seconds
+
+    fake = SimpleNamespace(thread_time=lambda: clock.cpu, monotonic=lambda: 9 + clock.cpu + clock.rested, sleep=sleep)
+    monkeypatch.setattr(work_queue, "time", fake)
+    return clock
 
 
 def holding(shares, tenant, size, **options):
@@ -118,12 +131,7 @@ async def test_large_work_waits_for_its_own_tenants_even_if_that_client_left_but
     assert await behind
 
 
-async def test_work_on_a_large_body_rests_between_its_calls(shares, monkeypatch):
-    clock = SimpleNamespace(cpu=0.0, rested=0.0)
-
-    def sleep(seconds):
-        clock.rested += seconds
-
+async def test_work_on_a_large_body_rests_between_its_calls(shares, clock):
     def long_call():
         clock.cpu += 1
 
@@ -131,18 +139,11 @@ async def test_work_on_a_large_body_rests_between_its_calls(shares, monkeypatch)
         long_call()
         return clock.rested
 
-    fake = SimpleNamespace(thread_time=lambda: clock.cpu, monotonic=lambda: 9 + clock.cpu + clock.rested, sleep=sleep)
-    monkeypatch.setattr(work_queue, "time", fake)
     assert await holding(shares, "noisy", 2 * MIB).run(work) == pytest.approx(4, abs=0.1)
     assert await holding(shares, "only", 60 * MIB, is_alone=True).run(work) == pytest.approx(4, abs=0.1)  # no more
 
 
-async def test_work_on_a_huge_body_gets_less_time_beside_another_tenants_request(shares, monkeypatch):
-    clock = SimpleNamespace(cpu=0.0, rested=0.0)
-
-    def sleep(seconds):
-        clock.rested += seconds
-
+async def test_work_on_a_huge_body_gets_less_time_beside_another_tenants_request(shares, clock):
     def short_call():
         clock.cpu += 0.01
 
@@ -152,8 +153,6 @@ async def test_work_on_a_huge_body_gets_less_time_beside_another_tenants_request
             short_call()
         return clock.rested - before
 
-    fake = SimpleNamespace(thread_time=lambda: clock.cpu, monotonic=lambda: 9 + clock.cpu + clock.rested, sleep=sleep)
-    monkeypatch.setattr(work_queue, "time", fake)
     huge, large = holding(shares, "noisy", 5 * MIB), holding(shares, "other", 2 * MIB)
     assert [await huge.run(work), await large.run(work)] == pytest.approx([3, 1], abs=0.1)
     large.close()
@@ -161,7 +160,7 @@ async def test_work_on_a_huge_body_gets_less_time_beside_another_tenants_request
 
 
 @pytest.mark.parametrize(
-    ("seconds", "is_contended", "rest"), [(0.02, True, 0.02), (0.02, False, 0), (0.04, False, 0.16)]
+    ("seconds", "is_contended", "rest"), [(0.02, True, 0.04), (0.02, False, 0), (0.04, False, 0.16)]
 )
 async def test_a_long_piece_on_the_loop_earns_a_rest(shares, monkeypatch, seconds, is_contended, rest):
     clock = SimpleNamespace(cpu=0.0)
@@ -181,3 +180,28 @@ async def test_a_tenants_uploads_are_read_at_half_of_full_speed_after_a_burst(sh
     began = time.monotonic()
     await asyncio.gather(*(shares.join("uploader").pace_reading(5_000_000) for _ in range(8)))
     assert time.monotonic() - began >= 0.09
+
+
+async def test_uploads_are_read_more_slowly_beside_another_tenants_request(shares, clock, monkeypatch):
+    monkeypatch.setattr(work_queue.asyncio, "sleep", sleep := AsyncMock())
+    uploader, other = shares.join("uploader"), shares.join("other")
+    await uploader.pace_reading(10_000_000)
+    other.close()
+    clock.rested += 99
+    await uploader.pace_reading(10_000_000)
+    sleep.assert_awaited_once_with(pytest.approx(0.03))
+
+
+async def test_a_large_body_is_freed_in_its_tenants_thread_before_its_next_work(shares):
+    threads = []
+
+    class Parsed:
+        def __del__(self):
+            threads.append(threading.current_thread())
+
+    share = holding(shares, "noisy", 2 * MIB)
+    share.free([Parsed(), Parsed()])
+    share.close()
+    await asyncio.sleep(0)
+    assert await holding(shares, "noisy", 2 * MIB).run(threads.__len__) == 2
+    assert threading.main_thread() not in threads

@@ -26,19 +26,30 @@ def clock(monkeypatch):
 def test_full_collections_come_back_once_large_bodies_stop(clock):
     collector = Collector()
     for _ in range(2):
-        collector.collect()
+        collector.put_off()
         clock.now += 29
         gc.collect(0)
-        assert gc.get_threshold()[2] > 1_000_000
+        assert gc.get_threshold()[1] == 1 and gc.get_threshold()[2] > 1_000_000
         clock.now += 2
         gc.collect(0)
         assert gc.get_threshold() == (700, 10, 10)
 
 
+def test_full_collections_wait_for_bodies_that_are_still_held(clock):
+    held = ["a body"]
+    Collector().put_off(lambda: bool(held))
+    clock.now += 99
+    gc.collect(0)
+    assert gc.get_threshold()[2] > 1_000_000
+    held.clear()
+    gc.collect(0)
+    assert gc.get_threshold() == (700, 10, 10)
+
+
 def test_large_bodies_that_never_stop_put_a_full_collection_off_for_ten_minutes(clock):
     collector = Collector()
-    collector.collect()
+    collector.put_off()
     clock.full_collections = 0
     for clock.now in range(0, 1300, 20):
-        collector.collect()
+        collector.put_off()
     assert clock.full_collections == 2

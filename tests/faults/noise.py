@@ -1,10 +1,12 @@
-"""The costliest traffic that we know of: `noise.py KIND PORT` sends one kind, and prints each reply's status.
+"""The costliest traffic that we know of: `noise.py PORT KIND...` sends some kinds, and prints each reply's status.
 
-`noise.py sink PORT` is an upstream that answers at once, whatever it is sent.
+`noise.py PORT sink` is an upstream that answers whatever it is sent: at once, or at /together-N when N are waiting.
 """
 
 import asyncio
+import base64
 import contextlib
+import functools
 import gzip
 import io
 import json
@@ -30,9 +32,19 @@ def conversation(earlier=b"", text=b"Hello", more=b"", model=b"chat"):
     return shape % (model, more, earlier, text)
 
 
-def wide_schema():
-    fields = b",".join(b'"k%d":1.5' % number for number in range(245_000))
-    return conversation(text=LONG_NUMBER, more=b'"tools":[{"name":"f","input_schema":{%b}}],' % fields)
+def wide_schemas(*widths, name=b"k"):
+    def tool(number, width):
+        fields = b",".join(b'"%b%d_%d":1.5' % (name, number, field) for field in range(width))
+        return b'{"name":"f%d","input_schema":{%b}}' % (number, fields)
+
+    tools = b",".join(tool(*one) for one in enumerate(widths))
+    return conversation(text=LONG_NUMBER, more=b'"tools":[%b],' % tools)
+
+
+def array_of(value, count):
+    return conversation(
+        text=LONG_NUMBER, more=b'"tools":[{"name":"f","input_schema":{"enum":[%b1]}}],' % (value * count)
+    )
 
 
 def json_in_arguments(count):
@@ -99,6 +111,30 @@ def instructed(text):
     return b'{"model":"chat","store":false,"input":"a","instructions":"%b"}' % text
 
 
+def function_response(text):
+    return gemini(b'"functionResponse":{"name":"f","response":{"a":"%b"}}' % text)
+
+
+def text_in_base64(text):
+    return attachment(b"document", b'"type":"base64","media_type":"text/plain","data":"%b"' % base64.b64encode(text))
+
+
+def secret_after_thinking(text):
+    thinking = b'{"type":"thinking","thinking":"%b","signature":"a"}' % text
+    earlier = b'{"role":"user","content":"a"},{"role":"assistant","content":[%b]},' % thinking
+    return conversation(earlier, b"\\/ ghp_" + b"A1b2C3d4E5f6G7h8I9" * 2, model=b"guarded")
+
+
+def frame(data, opcode=1):
+    """Of a WebSocket, with a mask that changes nothing."""
+    length = bytes([0x80 | len(data)]) if len(data) < 126 else b"\xff" + len(data).to_bytes(8)
+    return bytes([0x80 | opcode]) + length + bytes(4) + data
+
+
+def turn(text):
+    return frame(b'{"type":"response.create","model":"chat","store":false,"input":"%b"}' % text)
+
+
 def form(parts, repeats):
     part = b'--edge\r\nContent-Disposition: form-data; name="%b"\r\n\r\n%b\r\n'
     return part % (b"model", b"chat") + part % (b"image", b"\r\n--edg" * repeats) * parts + b"--edge--\r\n"
@@ -114,6 +150,8 @@ class Noise(NamedTuple):
     withheld: int = 0  # bytes that are never sent
     history: Callable[[], bytes] | None = None  # stored first; `body` and `route` are given its id
     method: str = "POST"
+    chunk: int = 0  # bytes in each, if it is sent in chunks
+    is_socket: bool = False  # then `body` is frames
 
 
 GZIP, FORM = "content-encoding: gzip", "content-type: multipart/form-data; boundary=edge"
@@ -125,7 +163,22 @@ KINDS = {
     "the same, over its rpm": Noise(16, {200, 429}, lambda: conversation(TURN * 15_000), key="limited"),
     "the same, out of budget": Noise(16, {429}, lambda: conversation(TURN * 15_000), key="broke"),
     "the most messages": Noise(8, {200}, lambda: conversation(BLOCKS * 24_000, LONG_NUMBER)),
-    "the most fields": Noise(8, {200}, wide_schema),
+    "the most fields": Noise(8, {200}, lambda: wide_schemas(99_000, 99_000, 49_000)),
+    "too many fields in one object": Noise(8, {400}, lambda: wide_schemas(245_000)),
+    "the longest names": Noise(4, {200}, lambda: wide_schemas(99_000, name=b"k" * 70)),
+    "a name of 60 MB": Noise(4, {400}, lambda: wide_schemas(1, name=b"k" * 60 * MB)),
+    "the longest array": Noise(4, {200}, lambda: array_of(b"1.5,", 2_400_000)),
+    "the same, of numbers that grow when written": Noise(4, {200}, lambda: array_of(b"1e15,", 1_600_000)),
+    "a number of 60 MB": Noise(4, {400}, lambda: array_of(b"1", 60 * MB)),
+    "60 MB deep in arrays": Noise(
+        4, {400}, lambda: array_of(b"[" * 99 + b'"%b"' % (b"a" * 60 * MB) + b"]" * 99 + b",", 1)
+    ),
+    "small dense requests that end together": Noise(
+        200, {200}, lambda: conversation(TURN * 900, model=b"together-200")
+    ),
+    "large dense requests that end together": Noise(
+        6, {200}, lambda: conversation(BLOCKS * 15_000, model=b"together-6")
+    ),
     "the most numbers": Noise(4, {200}, token_ids, route="embeddings"),
     "the most strings": Noise(8, {200}, lambda: conversation(more=b'"a":[[%b1]],' % (b'"ab",' * 990_000))),
     "60 MB of text": Noise(4, {200}, lambda: conversation(text=b"a" * 60 * MB + LONG_NUMBER)),
@@ -150,6 +203,9 @@ KINDS = {
         route=GEMINI,
     ),
     "60 MB for the reply to repeat": Noise(4, {200}, lambda: instructed(b"a" * 60 * MB), route="responses"),
+    "60 MB in a function's response": Noise(4, {200}, lambda: function_response(b"a" * 60 * MB), route=GEMINI),
+    "60 MB of text in base64": Noise(4, {200}, lambda: text_in_base64(b"a" * 45 * MB)),
+    "60 MB to redact a secret in": Noise(4, {200}, lambda: secret_after_thinking(b"a" * 60 * MB)),
     "a data URL with no data": Noise(
         8, {400}, lambda: attachment(b"image", b'"type":"url","url":"data:%b"' % (b"a" * MB))
     ),
@@ -174,8 +230,15 @@ KINDS = {
     "listing many items": Noise(
         16, {200}, lambda id: b"", route="responses/{id}/input_items", history=many_items, method="GET"
     ),
+    "listing a long item": Noise(
+        16, {200}, lambda id: b"", route="responses/{id}/input_items", history=long_item, method="GET"
+    ),
     "unfinished uploads": Noise(6, set(), lambda: b" " * (63 << 20), withheld=1),
+    "chunks of one byte": Noise(16, {200}, lambda: conversation(text=b"a" * 200_000), chunk=1),
+    "the largest WebSocket frames": Noise(8, {200}, lambda: turn(b"a" * 16 * MB), is_socket=True),
+    "WebSocket pings": Noise(16, {200}, lambda: turn(b"a") + frame(b"", opcode=9) * 20_000, is_socket=True),
 }
+MIXED = ("tiny requests", "60 KB of short turns", "the most messages", "the most fields", "the most wide text")
 
 
 async def keep_sending(port, head, body, is_whole):
@@ -193,35 +256,76 @@ async def keep_sending(port, head, body, is_whole):
                     break
 
 
+async def keep_sending_frames(port, key, frames):
+    handshake = ("GET /v1/responses HTTP/1.1", "host: localhost", f"x-api-key: {key}", "connection: upgrade")
+    handshake += ("upgrade: websocket", "sec-websocket-version: 13", f"sec-websocket-key: {'A' * 22}==", "\r\n")
+    while True:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=MB)
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
+            writer.write("\r\n".join(handshake).encode())
+            await reader.readuntil(b"\r\n\r\n")
+            while True:
+                writer.write(frames)
+                received = await reader.readuntil(b'"status":')
+                while b'"response.completed"' not in received and b'"type":"error"' not in received:
+                    received = await reader.readuntil(b'"status":')
+                print((await reader.readexactly(3)).decode() if b'"type":"error"' in received else 200)
+
+
+def in_chunks(body, size):
+    pieces = [body[start : start + size] for start in range(0, len(body), size)]
+    return b"".join(b"%x\r\n%b\r\n" % (len(piece), piece) for piece in [*pieces, b""])
+
+
 async def store(noise, port):
     url, body = f"http://127.0.0.1:{port}/v1/responses", io.BytesIO(noise.history())
     async with ClientSession() as session, session.post(url, data=body, headers={"x-api-key": noise.key}) as reply:
         return json.loads(await reply.read())["id"]
 
 
-async def make(noise, port):
+async def senders(noise, port):
     id = await store(noise, port) if noise.history else None
     body = noise.body(id.encode()) if id else noise.body()
+    if noise.is_socket:
+        return [keep_sending_frames(port, noise.key, body) for _ in range(noise.connections)]
     route = noise.route.format(id=id)
     lines = (f"{noise.method} /v1/{route} HTTP/1.1", "host: localhost", f"x-api-key: {noise.key}", noise.header)
-    head = "\r\n".join((*lines, f"content-length: {len(body) + noise.withheld}\r\n\r\n")).encode()
+    framing = "transfer-encoding: chunked" if noise.chunk else f"content-length: {len(body) + noise.withheld}"
+    head, body = "\r\n".join((*lines, framing, "\r\n")).encode(), in_chunks(body, noise.chunk) if noise.chunk else body
+    return [keep_sending(port, head, body, not noise.withheld) for _ in range(noise.connections)]
+
+
+async def make(kinds, port):
+    sending = [sender for kind in kinds for sender in await senders(KINDS[kind], port)]
     print("sending")
-    await asyncio.gather(*(keep_sending(port, head, body, not noise.withheld) for _ in range(noise.connections)))
+    await asyncio.gather(*sending)
+
+
+@functools.cache
+def gathering(count):
+    return asyncio.Barrier(count)
 
 
 async def discard(request):
-    while await request.content.readany():
-        pass
+    is_streamed = False
+    while piece := await request.content.readany():
+        is_streamed = is_streamed or b'"stream":true' in piece
+    if count := request.path.partition("/together-")[2].partition("/")[0]:
+        await gathering(int(count)).wait()
     choice = {"index": 0, "message": {"role": "assistant", "content": "Hi"}, "finish_reason": "stop"}
-    return web.json_response({"choices": [choice], "usage": {"prompt_tokens": 1, "completion_tokens": 1}})
+    reply = {"choices": [choice], "usage": {"prompt_tokens": 1, "completion_tokens": 1}}
+    if not is_streamed:
+        return web.json_response(reply)
+    choice["delta"] = choice.pop("message")
+    return web.Response(text=f"data: {json.dumps(reply)}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
 
 
 if __name__ == "__main__":
     allow_many_sockets()
-    kind, port = sys.argv[1], int(sys.argv[2])
-    if kind == "sink":
+    port, kinds = int(sys.argv[1]), sys.argv[2:]
+    if kinds == ["sink"]:
         app = web.Application()
         app.router.add_route("*", "/{path:.*}", discard)
         web.run_app(app, host="127.0.0.1", port=port, backlog=4096, loop=uvloop.new_event_loop())
     else:
-        uvloop.run(make(KINDS[kind], port))
+        uvloop.run(make(kinds, port))

@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from tests.faults.noise import KINDS, conversation
+from tests.faults.noise import KINDS, MIXED, conversation
 from tests.faults.rig import LONG, client
 from tests.support.processes import Process, eventually, free_port
 
@@ -19,39 +19,47 @@ MOST_CPU = 0.25
 SECONDS = 10 if LONG else 1.5
 BRIEF_KINDS = (  # one for each defence, since all of them take minutes
     *("tiny requests", "975 KB of short turns", "the same, over its rpm", "the same, out of budget", "60 MB of text"),
-    *("30 MB of empty objects", "a form of 60 MB", "listing many items", "unfinished uploads"),
+    *("30 MB of empty objects", "a form of 60 MB", "listing many items", "unfinished uploads", "chunks of one byte"),
 )
 QUIET_BODIES = {"small": conversation(), "1.5 MB": conversation(text=b"Some words, and more. " * 68_000)}
 
 
-def run_noise(directory, kind, port):
-    return Process([sys.executable, "-u", "-m", "tests.faults.noise", kind, port], directory).start()
+def run_noise(directory, port, *kinds):
+    return Process([sys.executable, "-u", "-m", "tests.faults.noise", port, *kinds], directory).start()
 
 
 @pytest.fixture(scope="module")
 def gateway(module_gateways, tmp_path_factory):
     """Each tenant has an upstream of its own, since it is the gateway that is on trial."""
     ports = {"quiet": free_port(), "noisy": free_port()}
-    sinks = [run_noise(tmp_path_factory.mktemp("sink"), "sink", port) for port in ports.values()]
+    sinks = [run_noise(tmp_path_factory.mktemp("sink"), port, "sink") for port in ports.values()]
 
     def provider(name, type, port):
-        endpoint = {"name": "e", "url": f"http://127.0.0.1:{port}/v1", "api_key": "dummy"}
+        endpoint = {"name": "e", "url": f"http://127.0.0.1:{port}/{name}/v1", "api_key": "dummy"}
         return {"name": name, "type": type, "endpoints": [endpoint]}
 
+    gathering = ("together-6", "together-200")
     price = {"input": 1, "output": 1}
     noisy_keys = ["noisy", {"key": "limited", "limits": {"rpm": 1}}, {"key": "broke", "budget": {"usd": 0.000001}}]
     catalog = {
         "providers": [
             *(provider(name, "openai_compatible", port) for name, port in ports.items()),
+            *(provider(name, "openai_compatible", ports["noisy"]) for name in gathering),
             provider("claude", "anthropic", ports["noisy"]),
         ],
         "models": [
             {"name": "chat", "targets": [{"provider": name} for name in ports], "price": price},
-            {"name": "claude", "targets": [{"provider": "claude"}], "price": price},
+            *({"name": name, "targets": [{"provider": name}], "price": price} for name in ("claude", *gathering)),
+            {
+                "name": "guarded",
+                "price": price,
+                "targets": [{"provider": "noisy"}],
+                "guards": [{"type": "secrets", "params": {"action": "redact"}}],
+            },
         ],
         "tenants": [
             {"name": "quiet", "keys": ["quiet"], "providers": ["quiet"], "limits": {"rpm": 100_000}},
-            {"name": "noisy", "keys": noisy_keys, "providers": ["noisy", "claude"]},
+            {"name": "noisy", "keys": noisy_keys, "providers": ["noisy", "claude", *gathering]},
         ],
     }
     try:
@@ -64,16 +72,18 @@ def gateway(module_gateways, tmp_path_factory):
             sink.kill()
 
 
-@pytest.mark.parametrize("kind", KINDS if LONG else BRIEF_KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "several at once"] if LONG else BRIEF_KINDS)
 async def test_a_quiet_tenant_is_served_beside_a_noisy_one(gateway, kind, tmp_path):
     process, waits = psutil.Process(gateway.pid), collections.defaultdict(list)
+    kinds = [kind] if kind in KINDS else MIXED
+    expected = set().union(*(KINDS[one].statuses for one in kinds))
 
     def statuses():
         return collections.Counter(map(int, noise.stdout().split("\n")[1:-1]))
 
     def has_had_its_effect():
         """A large body takes seconds, and the measurement must cover all of its steps."""
-        return statuses().keys() - {503} if KINDS[kind].statuses else statuses()
+        return statuses().keys() - {503} if expected else statuses()
 
     async with client() as session:
 
@@ -86,10 +96,10 @@ async def test_a_quiet_tenant_is_served_beside_a_noisy_one(gateway, kind, tmp_pa
             waits[name].append(sum(process.cpu_times()[:2]) - before)
 
         await ask("small")  # it stays connected: until a request is read, no connection is known to be a tenant's
-        noise = run_noise(tmp_path, kind, gateway.port)
+        noise = run_noise(tmp_path, gateway.port, *kinds)
         try:
             await eventually(noise.stdout, "the noise to begin")
-            ends = time.monotonic() + SECONDS
+            ends = time.monotonic() + SECONDS * len(kinds)
             while time.monotonic() < ends or not has_had_its_effect():
                 for name in QUIET_BODIES:
                     await ask(name)
@@ -103,5 +113,5 @@ async def test_a_quiet_tenant_is_served_beside_a_noisy_one(gateway, kind, tmp_pa
     await eventually(has_let_go)
     longest = {name: round(max(seconds), 2) for name, seconds in waits.items()}
     print(f"{kind}: {dict(statuses())}; longest of {len(waits['small'])} waits: {longest}")
-    assert statuses().keys() - {503} <= KINDS[kind].statuses
+    assert statuses().keys() - {503} <= expected
     assert max(longest.values()) <= MOST_CPU or not LONG  # on a shared machine, the client itself may be kept waiting

@@ -2,7 +2,6 @@ import copy
 import json
 from collections import Counter
 
-import orjson
 import pytest
 
 from gateway.affinity.keys import derive
@@ -10,7 +9,7 @@ from providers import adaptation
 from providers.adaptation import TargetSettings
 from providers.client_request import needs
 from providers.exchange import UpstreamOptions, obstacle, prepare
-from providers.formats.common import decoding
+from providers.formats.common import json_parsing
 from providers.formats.common.prompt import MEDIA_TOKENS, MEDIA_TYPES
 from tests.providers.formats.samples import ASK, BIG, CONVERSIONS, UPSTREAMS, adapter, call
 from tests.support.reading import read_call
@@ -36,8 +35,7 @@ def work(monkeypatch):
 
         return run
 
-    monkeypatch.setattr(orjson, "loads", counted("parses", orjson.loads))
-    monkeypatch.setattr(decoding, "parse", counted("parses", decoding.parse))
+    monkeypatch.setattr(json_parsing, "loads", counted("parses", json_parsing.loads))
     monkeypatch.setattr(adaptation, "_convert", counted("encodes", adaptation._convert))
     return counts
 

@@ -25,6 +25,8 @@ MAX_TURNS = 64  # running or waiting, on one socket
 
 _PATHS = ("/v1/responses", "/responses", "/openai/v1/responses", "/openai/responses")
 _FRAME_MARGIN = 2  # a frame of up to this many times the limit is read to its end, so that the socket can go on
+_MAX_FRAME_BYTES = 16 << 20  # aiohttp joins a frame in one call; OpenAI has this limit, and Codex then uses HTTP
+_FRAME_COST = 50_000  # bytes that take as long to read as a ping or a bad frame takes to answer
 _CLOSE_SECONDS = 1.0
 _CONTROL_HEADER_BYTES = 6  # of a ping or a pong from a client
 
@@ -47,7 +49,7 @@ class ResponseSockets:
         if request.headers.get("upgrade", "").strip().lower() != "websocket":
             return await self._otherwise(request)
         services = self._services
-        longest = _FRAME_MARGIN * services.max_body_bytes
+        longest = min(_FRAME_MARGIN * services.max_body_bytes, _MAX_FRAME_BYTES)
         socket: Socket = web.WebSocketResponse(
             timeout=_CLOSE_SECONDS, autoping=False, compress=False, max_msg_size=longest, decode_text=False
         )
@@ -99,6 +101,7 @@ class Session:
     async def run(self) -> None:
         """Until the socket closes, or the drain cancels this. Either cancels its turns."""
         self._connection.on_sweep = self._look
+        self._connection.is_socket, self._connection.share = True, self._services.idle_share(self._memory.tenant)
         try:
             while await self._receive():
                 pass
@@ -117,6 +120,7 @@ class Session:
             self._read_bytes += len(message.data) + _CONTROL_HEADER_BYTES
             if message.type is WSMsgType.PING:
                 await self._socket.pong(message.data)
+            await self._pace_flood()
         elif message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
             self._active_at, self._read_bytes = self._now(), self._connection.received
             self._end_upload()
@@ -124,6 +128,11 @@ class Session:
         else:
             return False
         return True
+
+    async def _pace_flood(self) -> None:
+        """After a frame that starts no turn, since no limit counts those."""
+        await self._connection.share.pace_reading(_FRAME_COST)
+        await asyncio.sleep(0)
 
     async def _take(self, frame: bytes) -> None:
         services, caller, lane = self._services, self._caller, None
@@ -135,7 +144,7 @@ class Session:
             self._check(envelope)
         except GatewayError as error:
             await services.engine.handle(arrival, self._sink(arrival.id, lane), _raising(error))
-            await asyncio.sleep(0)  # a flood of bad frames must not keep the event loop
+            await self._pace_flood()
             return
         turn = Turn(services, self._request, self._memory, envelope, frame)
         task = self._lanes[lane] = background.run_once(self._serve(turn, arrival, lane, self._lanes.get(lane)))

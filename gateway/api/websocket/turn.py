@@ -45,6 +45,9 @@ class SocketServices:
     def join(self, tenant: str) -> Share:
         return self.shares.join(tenant, is_alone=len(self.catalog.snapshot.tenants) < 2)
 
+    def idle_share(self, tenant: str) -> Share:
+        return self.shares.idle(tenant, is_alone=len(self.catalog.snapshot.tenants) < 2)
+
 
 class Envelope(msgspec.Struct):
     """The fields that a frame has and a POST's body does not."""

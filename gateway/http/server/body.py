@@ -13,7 +13,8 @@ from gateway.engine.fair_share import SMALL_BODY, Share
 from gateway.errors import GatewayError, bad_request
 from gateway.http.aiohttp_internals import HttpProcessingError
 from gateway.http.server.incoming import Incoming
-from providers.formats.common import piecewise
+from gateway.http.server.sliced_input import SlicedInput
+from providers.formats.common import json_parsing, piecewise
 from providers.formats.common.ir import InvalidRequest
 from providers.formats.common.json_checks import nested_too_deeply
 
@@ -32,6 +33,7 @@ async def read_body(request: Incoming, limit: int, share: Share | None = None) -
         raise bad_request("The body's Content-Encoding is not supported. Send it plain, or as gzip or deflate.")
     if (declared := request.content_length or 0) > limit:
         raise _too_large(limit)
+    _charge_input_to(share, request)
     content, pieces, size = request.content, [], 0
     try:
         while piece := await content.readany():
@@ -58,6 +60,7 @@ async def discard_body(request: web.Request, response: web.StreamResponse, share
 
     aiohttp would do the same, but as fast as the client can send, and so at other tenants' expense.
     """
+    _charge_input_to(share, request)
     try:
         await response.prepare(request)
         await response.write_eof()
@@ -66,6 +69,11 @@ async def discard_body(request: web.Request, response: web.StreamResponse, share
                 await share.pace_reading(len(piece))
     except (TimeoutError, GatewayError, *_BROKEN_BODY):
         request.protocol.force_close()
+
+
+def _charge_input_to(share: Share, request: Incoming) -> None:
+    if isinstance(connection := request.protocol, SlicedInput):
+        connection.share = share
 
 
 def _inflate(packed: bytes, limit: int) -> bytes:
@@ -95,7 +103,7 @@ def parse_object(raw: bytes) -> tuple[bytes, dict[str, Any]]:
     if raw.startswith(codecs.BOM_UTF8):
         raw = piecewise.join_bytes([memoryview(raw)[len(codecs.BOM_UTF8) :]])
     try:
-        document = piecewise.loads(raw, orjson.loads)
+        document = json_parsing.loads(raw)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise bad_request(f"The body is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}.") from None
     except InvalidRequest as invalid:
@@ -107,7 +115,7 @@ def parse_object(raw: bytes) -> tuple[bytes, dict[str, Any]]:
             raise bad_request("The body is empty. It must be a JSON object.") from None
         if "depth" in error.msg or "recursion" in error.msg:
             raise bad_request(nested_too_deeply().message) from None
-        place = f", at character {error.pos}" if len(raw) <= piecewise.LONG else ""  # or it would be that in a piece
+        place = f", at character {error.pos}" if error.pos else ""
         raise bad_request(f"The body is not valid JSON: {error.msg}{place}.") from None
     if type(document) is not dict:
         raise bad_request("The body must be a JSON object.")

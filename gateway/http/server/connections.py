@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from aiohttp import StreamReader, web
 
 from gateway.errors import GatewayError, bad_request
-from gateway.http.aiohttp_internals import ServerProtocol
+from gateway.http.server.sliced_input import SlicedInput
 
 SPARE_CONNECTIONS = 128  # accepted beyond the limit, to answer probes and to tell the others to retry
 QUIET_SECONDS = 1.0  # in a drain, a connection that was used more lately is likely to be used again
@@ -30,7 +30,7 @@ class ClientLimits:
     idle_timeout: float = 620
 
 
-class Connection(ServerProtocol):
+class Connection(SlicedInput):
     __slots__ = ("_group", "_in_head", "_seen", "_since", "_wire", "on_sweep", "received", "surplus")
 
     def __init__(self, server: web.Server, group: "Connections") -> None:
@@ -64,8 +64,8 @@ class Connection(ServerProtocol):
             self._group.dropped["send"] += 1
         super().connection_lost(error)
 
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
+    def feed(self, data: bytes) -> None:
+        super().feed(data)
         self.received += len(data)
         self._in_head = self.awaits_request and data != b""
         if (body := self.malformed_body()) is not None:

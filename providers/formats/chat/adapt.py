@@ -4,8 +4,6 @@ import hashlib
 from collections.abc import Callable, Container
 from typing import Any
 
-import msgspec
-
 from providers.formats.common import piecewise, schemas, settings, tool_history
 from providers.formats.common.encoding import plain_id
 from providers.formats.common.ir import EncodeContext, Json, Loss, NotConvertible
@@ -169,7 +167,7 @@ def _fit_output(body: Json, context: EncodeContext) -> None:
         if (fitted := fit_output_schema(spec, context, at)) is not spec:
             body["response_format"] = form | {"json_schema": fitted}
         return
-    schema = msgspec.json.encode(spec.get("schema")).decode()
+    schema = piecewise.json_text(spec.get("schema"))
     instruction = settings.reminder(f"Answer with only a JSON object that follows this JSON Schema:\n{schema}")
     body["response_format"] = {"type": "json_object"}
     body["messages"] = _with_user_text(body["messages"], instruction)
@@ -245,7 +243,7 @@ def _is_cut_off(call: Json) -> bool:
 
 
 def _wrapped(call: Json) -> Json:
-    arguments = msgspec.json.encode(tool_history.as_object(call["function"]["arguments"])).decode()
+    arguments = piecewise.json_text(tool_history.as_object(call["function"]["arguments"]))
     return call | {"function": call["function"] | {"arguments": arguments}}
 
 

@@ -8,7 +8,7 @@ import orjson
 
 from providers.failures import Failure, as_text, broken, classify
 from providers.formats.chat.usage import read_usage
-from providers.formats.common import piecewise, sse
+from providers.formats.common import json_parsing, sse
 from providers.formats.common.finish_reasons import finish_failure
 from providers.formats.common.ir import InvalidRequest
 from providers.formats.common.relay import EventRelay, Reply
@@ -28,7 +28,7 @@ def is_error(document: dict[str, Any]) -> bool:
 def read_reply(body: bytes, read: ReadUsage = read_usage) -> Reply:
     """Look into a whole JSON reply for an error and for usage."""
     try:
-        document = piecewise.loads(body, orjson.loads)  # a batch of embeddings may be 100 MB of numbers
+        document = json_parsing.loads(body)  # a batch of embeddings may be 100 MB of numbers
     except (ValueError, RecursionError, InvalidRequest):
         return Reply(body, failure=broken("sent a reply that is not JSON"))
     if type(document) is not dict:

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar, cast
 
 import msgspec
 
-from providers.formats.common import piecewise
+from providers.formats.common import json_parsing, piecewise
 from providers.formats.common.ir import (
     CanonicalRequest,
     ClientTool,
@@ -125,7 +125,7 @@ def _inline(kind: Literal["image", "document"], mime: str, data: str, at: str, n
         raise InvalidRequest(f"{at} has no data", at)
     if kind == "document" and mime.startswith("text/"):
         try:
-            return text_document(piecewise.from_utf8(base64.b64decode(data)), name)
+            return text_document(piecewise.from_utf8(piecewise.from_base64(data, base64.b64decode)), name)
         except ValueError:
             raise InvalidRequest(f"{at} is not UTF-8 text in base64", at) from None
     return Media("image" if mime.startswith("image/") else kind, at, mime, data, name=name)
@@ -258,7 +258,7 @@ def object_schema(schema: Json | None) -> Json:
 def parse(raw: bytes) -> Json:
     """A checked body again. Unlike orjson, msgspec keeps integers of any size."""
     try:
-        return cast(Json, piecewise.loads(raw, msgspec.json.decode))
+        return cast(Json, json_parsing.loads(raw, msgspec.json.decode))
     except (ValueError, RecursionError):
         raise InvalidRequest("the body is not a JSON object that can be converted", "body") from None
 

@@ -3,10 +3,11 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from typing import cast
 
 import msgspec
 
-from providers.formats.common import piecewise, settings
+from providers.formats.common import piecewise, settings, tool_history
 from providers.formats.common.ir import (
     CanonicalRequest,
     EncodeContext,
@@ -56,7 +57,7 @@ def arguments_text(call: ToolCall, context: EncodeContext) -> str:
 def arguments_object(call: ToolCall) -> Json:
     if not isinstance(call.arguments, str):
         return call.arguments
-    return msgspec.json.decode(call.arguments, type=Json)  # the history has been repaired
+    return cast(Json, tool_history.parsed(call.arguments))  # the history has been repaired
 
 
 def plain_id(id: str, limit: int = 64) -> str:

@@ -13,7 +13,7 @@ import msgspec
 import orjson
 from msgspec import Raw, Struct
 
-from providers.formats.common import json_checks
+from providers.formats.common import json_checks, json_parsing
 from providers.formats.common.ir import InvalidRequest, Json
 
 _SEPARATOR = re.compile(rb"[\s,]*")
@@ -84,7 +84,7 @@ def _after(raw: bytes, field: str, end: int) -> bytes:
 
 
 def _checked(text: bytes) -> Any:
-    document = orjson.loads(text)
+    document = json_parsing.loads(text)
     json_checks.check_unambiguous(text, document)
     return document
 

@@ -13,6 +13,8 @@ import msgspec
 MARK = "wgate1_"  # in every token and id of our making, so that one scan of a body shows whether it has any
 FINGERPRINT = "sig_"
 _IN_ID = "__" + MARK
+# The caps on a body do not see inside a token. These are far from any that we make, and bound a forged one's entries.
+_MAX_LENGTH, _FEW_QUOTES, _BYTES_PER_QUOTE = 4_000_000, 100, 12
 
 
 class ReasoningSignature(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -44,8 +46,12 @@ def pack(signed: Sequence[SignedReasoning]) -> str:
 
 def unpack(token: str) -> list[SignedReasoning]:
     """A token that was cut or edited holds nothing: the conversation goes on without that reasoning."""
+    if len(token) > _MAX_LENGTH:
+        return []
     try:
-        return _decode(base64.urlsafe_b64decode(token.removeprefix(MARK) + "=="))
+        text = base64.urlsafe_b64decode(token.removeprefix(MARK) + "==")
+        quotes = text.count(b'"') - text.count(b'\\"')
+        return _decode(text) if quotes <= max(_FEW_QUOTES, len(text) // _BYTES_PER_QUOTE) else []
     except ValueError:
         return []
 

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 import msgspec
 
+from providers.formats.common import piecewise
 from providers.formats.common.ir import Json
 from providers.formats.common.typed_relay import child
 
@@ -126,7 +127,7 @@ def _closed(schema: Json) -> Json:
 
 def _described(schema: Json, keywords: list[str]) -> Json:
     if keywords:
-        moved = msgspec.json.encode({name: schema.pop(name) for name in keywords}).decode()
+        moved = piecewise.json_text({name: schema.pop(name) for name in keywords})
         schema["description"] = f"{schema['description']}\n\n{moved}" if schema.get("description") else moved
     return schema
 

@@ -1,9 +1,11 @@
 """Repairs to a history of tool calls, for a request that is being converted. Every provider refuses a broken one."""
 
 from collections import defaultdict, deque
+from typing import Any
 
 import msgspec
 
+from providers.formats.common import json_parsing, piecewise
 from providers.formats.common.ir import CanonicalRequest, Json, Part, Text, ToolCall, ToolResult, Turn
 
 _NO_RESULT = "No result was recorded for this call."
@@ -54,10 +56,13 @@ def _give_up(calls: deque[tuple[ToolCall, Turn]], request: CanonicalRequest) -> 
 
 def is_object(arguments: str) -> bool:
     try:
-        msgspec.json.decode(arguments, type=Json)
+        return type(parsed(arguments)) is dict
     except (ValueError, RecursionError):
         return False
-    return True
+
+
+def parsed(arguments: str) -> Any:
+    return json_parsing.loads(piecewise.utf8(arguments), msgspec.json.decode)
 
 
 def is_cut_off(arguments: str) -> bool:

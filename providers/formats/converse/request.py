@@ -3,7 +3,7 @@
 import re
 from itertools import count as counter
 
-from providers.formats.common import claude, emulation, encoding, settings
+from providers.formats.common import claude, emulation, encoding, piecewise, settings
 from providers.formats.common.encoding import plain_id, present
 from providers.formats.common.ir import (
     CanonicalRequest,
@@ -17,9 +17,6 @@ from providers.formats.common.ir import (
     ToolCall,
     ToolResult,
     Ttl,
-)
-from providers.formats.common.reply_events import (
-    dumps,
 )
 
 _INFERENCE = {
@@ -70,7 +67,7 @@ def encode(request: CanonicalRequest, context: EncodeContext) -> Json:
         last["text"] = last["text"].rstrip()  # a prefill may not end with white space
     if (output := request.output) and output.schema is not None:
         fitted = claude.output_schema(output.schema, context) if facts.claude else output.schema
-        schema = present(schema=dumps(fitted).decode(), name=output.name, description=output.description)
+        schema = present(schema=piecewise.json_text(fitted), name=output.name, description=output.description)
         body["outputConfig"] = {"textFormat": {"type": "json_schema", "structure": {"jsonSchema": schema}}}
     return body | _settings(request, context, body)
 

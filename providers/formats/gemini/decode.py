@@ -20,7 +20,6 @@ from providers.formats.common.ir import (
     ToolCall,
     ToolResult,
 )
-from providers.formats.common.reply_events import dumps
 from providers.formats.gemini import fields, signatures
 from providers.formats.gemini.fields import each, inner
 from providers.formats.gemini.history import WRAPPER, role_of, stored_file
@@ -212,7 +211,7 @@ class _History:
         is_wrapped = len(response) == 1 and response.keys() <= {"output", "result", "error"}
         value = next(iter(response.values())) if is_wrapped else response
         media = (_content(one, where) for one, where in each(result, "parts", at))
-        text = Text(value if type(value) is str else piecewise.from_utf8(dumps(value)))
+        text = Text(value if type(value) is str else piecewise.json_text(value))
         return ToolResult(id, [text, *filter(None, media)], is_error=is_wrapped and bool(response.get("error")))
 
 

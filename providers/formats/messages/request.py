@@ -2,8 +2,6 @@
 
 import hashlib
 
-import msgspec
-
 from providers.formats.common import claude, decoding, encoding, piecewise, reasoning_tokens, settings
 from providers.formats.common.decoding import ToolDecoder, marker, maybe, need, objects
 from providers.formats.common.encoding import cache_control, plain_id, present
@@ -115,7 +113,7 @@ def _decode_tool(tools: ToolDecoder, tool: Json, at: str) -> None:
     schema = decoding.object_schema(need(tool, "input_schema", dict, at))
     description = maybe(tool, "description", str, at) or ""
     if examples := tool.get("input_examples"):
-        description += f"\n\nExample inputs: {msgspec.json.encode(examples).decode()}"
+        description = piecewise.join("\n\nExample inputs: ", [description, piecewise.json_text(examples)])
     strict = bool(tool.get("strict")) and _all_required(schema)
     tools.add(ClientTool(need(tool, "name", str, at)), Tool("", description, schema, strict, marker(tool)))
 

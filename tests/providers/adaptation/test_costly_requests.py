@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from providers.formats.common import decoding, piecewise, schemas
+from providers.formats.common import decoding, piecewise, reasoning_tokens, schemas
 from providers.formats.common.ir import InvalidRequest, NotConvertible
 from providers.formats.common.reply_events import MAX_ECHOED_BYTES
 from providers.formats.gemini import fields
@@ -71,3 +71,9 @@ def test_a_conversion_builds_no_wide_text_past_the_cap(block, monkeypatch):
     answer = {"role": "assistant", "content": [{"type": "text", "text": "a" * 400}, block]}
     with pytest.raises(InvalidRequest, match="at most 250 characters"):
         exchange_for(*messages(USER, answer, USER), QWEN, **CHAT_ONLY)
+
+
+@pytest.mark.parametrize(("data", "is_read"), [("a" * 100, True), ("", False)])
+def test_a_reasoning_token_of_very_many_entries_is_read_only_if_they_hold_something(data, is_read):
+    signed = [(reasoning_tokens.ReasoningSignature("messages", data, "thinking", "id"), 'He said "a".')] * 5000
+    assert reasoning_tokens.unpack(reasoning_tokens.pack(signed)) == (signed if is_read else [])

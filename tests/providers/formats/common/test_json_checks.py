@@ -13,6 +13,8 @@ from providers.formats.common.json_checks import (
     MAX_CONTAINERS,
     MAX_DEPTH,
     MAX_FIELDS,
+    MAX_NAME_BYTES,
+    MAX_OBJECT_FIELDS,
     MAX_STRINGS,
     MAX_VALUES,
     MAX_WIDE_BYTES,
@@ -33,6 +35,10 @@ def array_of(item, count):
     return b"[%b]" % b",".join([item] * count)
 
 
+def object_of(count, first=b""):
+    return b"{%b%b}" % (first, b",".join([b'"a":1'] * count))
+
+
 def nested(depth, inside=b"1"):
     return b"[" * depth + inside + b"]" * depth
 
@@ -42,7 +48,13 @@ def nested(depth, inside=b"1"):
     [
         (lambda count: array_of(b"1", count), MAX_VALUES, "values"),
         (lambda count: array_of(b"{}", count - 1), MAX_CONTAINERS, "objects and arrays"),
-        (lambda count: b"{%b}" % b",".join([b'"a":1'] * count), MAX_FIELDS, "fields"),
+        (lambda count: b"[%b,%b]" % (array_of(object_of(1000), 200), object_of(count - 200_000)), MAX_FIELDS, "fields"),
+        (lambda count: object_of(count - 1, b'"b":{"c":[{"d":":"}]},'), MAX_OBJECT_FIELDS, "one object"),
+        (
+            lambda count: b'{"a":"%b","%b"%b:{"bc":1}}' % (LONG, b"a" * (count - 3), b" " * 10**6),
+            MAX_NAME_BYTES,
+            "names",
+        ),
         (lambda count: b'"%b"' % (b"\\n" * count), MAX_BACKSLASHES, "backslashes"),
         (lambda count: array_of(b'""', count), MAX_STRINGS, "strings"),
         (lambda count: b'["%b", "\xc3\xa9", "%b\\u00e9"]' % (LONG, b"a" * (count - 5)), MAX_WIDE_BYTES, "ASCII"),

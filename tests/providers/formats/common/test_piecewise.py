@@ -1,9 +1,10 @@
 """Each function gives what its single call would, wherever the pieces are cut."""
 
+import base64
 import json
+import re
 import sys
 from functools import partial
-from unittest.mock import Mock
 
 import msgspec
 import orjson
@@ -11,7 +12,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from providers.formats.common import json_checks, piecewise
+from providers.formats.common import json_checks, json_parsing, piecewise
 from providers.formats.common.ir import InvalidRequest
 
 TEXTS = st.text('a:"\\\n\x00ué缓😀', max_size=40)
@@ -23,8 +24,9 @@ PARSERS = (orjson.loads, msgspec.json.decode)
 @pytest.fixture(scope="module", autouse=True)
 def small_pieces():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(piecewise, "LONG", 12)
-        patch.setattr(piecewise, "_PIECE", 5)
+        patch.setattr(piecewise, "LONG", 26)  # the longest number
+        patch.setattr(piecewise, "PIECE", 5)
+        patch.setattr(piecewise, "_MANY_ITEMS", 3)
         patch.setattr(json_checks, "_CHUNK", 7)
         yield
 
@@ -34,7 +36,7 @@ def small_pieces():
 def test_parsing(value, escapes, indent):
     raw = b" " + json.dumps({"value": value}, ensure_ascii=escapes, indent=indent).encode()
     for parse in PARSERS:
-        assert piecewise.loads(raw, parse) == parse(raw)
+        assert json_parsing.loads(raw, parse) == parse(raw)
 
 
 @pytest.mark.parametrize("parse", PARSERS)
@@ -44,23 +46,31 @@ def test_parsing(value, escapes, indent):
 )
 def test_invalid_json_is_refused_in_whichever_piece_it_is(value, parse):
     with pytest.raises(ValueError):
-        piecewise.loads(b'{"value": %b}' % (value % (b"1" * 400)), parse)
+        json_parsing.loads(b'{"value": %b}' % (value % (b"1" * 400)), parse)
 
 
-def test_a_deeply_nested_piece_is_not_read_again_for_every_level(monkeypatch):
-    monkeypatch.setattr(piecewise, "_ONE_LEVEL", decoder := Mock(wraps=piecewise._ONE_LEVEL))
-    raw = b'{"value": %b"%b"%b}' % (b"[" * 200, b"a" * 400, b"]" * 200)
-    assert piecewise.loads(raw, orjson.loads) == json.loads(raw)
-    assert decoder.decode.call_count < 20
+def test_a_long_value_is_not_read_again_for_very_many_levels():
+    def nested(levels):
+        return b'%b"%b"%b' % (b"[" * levels, b"a" * 400, b"]" * levels)
+
+    assert json_parsing.loads(nested(16)) == json.loads(nested(16))
+    with pytest.raises(InvalidRequest, match="at most 16 levels"):
+        json_parsing.loads(nested(17))
+
+
+def test_a_number_too_long_for_one_call_is_refused():
+    with pytest.raises(ValueError):
+        json_parsing.loads(b"[0.%b]" % (b"0" * 400))
 
 
 @given(VALUES)
 def test_writing(value):
-    assert piecewise.dumps(value, orjson.dumps) == orjson.dumps(value)
+    assert piecewise.dumps(value, orjson.dumps, 99) == orjson.dumps(value)
     dumps_sorted = partial(orjson.dumps, option=orjson.OPT_SORT_KEYS)
-    assert piecewise.dumps(value, dumps_sorted, sort_keys=True) == dumps_sorted(value)
+    assert piecewise.dumps(value, dumps_sorted, 99, sort_keys=True) == dumps_sorted(value)
     document = {"kept": msgspec.Raw(json.dumps(value).encode()), "new": value}
-    assert piecewise.dumps(document, msgspec.json.encode) == msgspec.json.encode(document)
+    assert piecewise.dumps(document, msgspec.json.encode, 99) == msgspec.json.encode(document)
+    assert piecewise.json_text(value) == msgspec.json.encode(value).decode()
 
 
 @given(st.lists(TEXTS), st.integers(0, 20))
@@ -73,6 +83,24 @@ def test_copying(texts, start):
     assert piecewise.join_bytes([*parts, *map(memoryview, parts)]) == b"".join(parts) * 2
     assert piecewise.from_utf8(text.encode()) == text
     assert piecewise.translated(text, str.upper) == text.upper()
+
+
+@given(st.binary(max_size=200), st.sampled_from([base64.b64encode, base64.encodebytes]))
+def test_base64(data, encode):
+    assert piecewise.from_base64(encode(data).decode(), base64.b64decode) == data
+
+
+def test_base64_that_is_cut_short_is_refused():
+    with pytest.raises(ValueError):
+        piecewise.from_base64("A" * 41, base64.b64decode)
+
+
+@given(st.text("ab", max_size=60))
+def test_replacing(text):
+    data = text.encode()
+    changes = ((*found.span(), b"<>") for found in re.finditer(b"ab+a", data))
+    assert piecewise.replaced(data, changes) == re.sub(b"ab+a", b"<>", data)
+    assert piecewise.replaced(data, ()) is data
 
 
 def test_text_that_ends_inside_a_character_is_not_decoded():
@@ -104,8 +132,8 @@ def test_a_joined_text_is_an_ordinary_string_with_no_reference_left_over(charact
 
 
 def test_only_a_text_that_is_not_ascii_is_capped(monkeypatch):
-    monkeypatch.setattr(piecewise, "MAX_WIDE_CHARACTERS", 25)
-    assert len(piecewise.join("", ["a" * 24, "😀"])) == 25
-    assert len(piecewise.join("", ["a" * 25, "b"])) == 26
-    with pytest.raises(InvalidRequest, match="at most 25 characters"):
-        piecewise.join("", ["a" * 25, "😀"])
+    monkeypatch.setattr(piecewise, "MAX_WIDE_CHARACTERS", 35)
+    assert len(piecewise.join("", ["a" * 34, "😀"])) == 35
+    assert len(piecewise.join("", ["a" * 35, "b"])) == 36
+    with pytest.raises(InvalidRequest, match="at most 35 characters"):
+        piecewise.join("", ["a" * 35, "😀"])
