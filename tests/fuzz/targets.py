@@ -10,7 +10,9 @@ import struct
 import tempfile
 import zlib
 from pathlib import Path
+from unittest.mock import patch
 
+import orjson
 import yaml
 
 from gateway.catalog.compiler import compile_catalog
@@ -18,7 +20,7 @@ from gateway.catalog.loading import load_file
 from gateway.catalog.problems import CatalogError
 from gateway.errors import GatewayError
 from providers.client_request import needs, state_refs
-from providers.formats.common import sse
+from providers.formats.common import json_parsing, sse
 from providers.formats.common.ir import InvalidRequest
 from providers.formats.common.multipart import Form, MalformedForm
 from providers.formats.converse import eventstream
@@ -82,6 +84,16 @@ def multipart(data):
     except MalformedForm:
         return
     assert Form(form.edit((), {"model": "ours"}, None), kind).text["model"] == "ours"
+
+
+def json_in_pieces(data):
+    def parsed(parse):
+        with contextlib.suppress(ValueError):
+            return repr(parse(data[1:]))
+
+    if data.count(b"[") + data.count(b"{") < 500:  # deeper ones are refused in another way
+        with patch.multiple(json_parsing, MANY_VALUES=-1, _WINDOW=2 + sum(data[:1]) % 30):
+            assert parsed(json_parsing.loads) == parsed(orjson.loads)
 
 
 def relays(data):
@@ -206,6 +218,7 @@ SEEDS = {
         samples.STREAM["converse"],
     ],
     multipart: [_FORM],
+    json_in_pieces: [b'\3{"a":[1,{"b":"\\",\\\\"},[[],2.5]],"c":{"d":null,"d":[true,"]"]}}'],
     relays: [
         bytes([number, mode]) + tail
         for number, (_, upstream) in enumerate(samples.PAIRS)
