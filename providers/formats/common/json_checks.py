@@ -30,6 +30,8 @@ _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[{,:"))
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _NOT_OF_OBJECTS = bytes(set(range(256)) - set(b"{:}"))
 _INNERMOST_OBJECT = re.compile(rb"\{:*+\}")
+_ASCII_ESCAPE = re.compile(rb"\\u00[0-7]")  # but for its last digit; Gson writes base64's = so, and .NET its +
+_UNFINISHED_ESCAPE = re.compile(rb"(\\(u0{0,2})?)?\Z")
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes
 
 
@@ -87,10 +89,11 @@ class _Strings:
             if unfinished_escape or b"\\" in chunk:
                 self._backslashes += chunk.count(b"\\")
                 chunk = json_parsing.without_escapes(unfinished_escape + chunk)
+                unfinished_escape = next(_UNFINISHED_ESCAPE.finditer(chunk, len(chunk) - len(rb"\u00")))[0]
+                chunk = _ASCII_ESCAPE.sub(b"", chunk.removesuffix(unfinished_escape))
                 length, chunk = len(chunk), chunk.replace(b"\\u", b"\xff")  # which is not ASCII
                 self._wide_bytes -= 2 * (length - len(chunk))  # with its digits, it then counts as three bytes
-            unfinished_escape = b"\\" if chunk.endswith(b"\\") else b""
-            pieces = chunk.removesuffix(unfinished_escape).split(b'"')
+            pieces = chunk.split(b'"')
             yield b"".join(pieces[quotes % 2 :: 2])
             self._count_names(pieces, quotes % 2)
             if (quotes := quotes + len(pieces) - 1) > 2 * MAX_STRINGS:

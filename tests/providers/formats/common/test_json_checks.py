@@ -76,6 +76,21 @@ def test_ten_megabytes_of_prose_with_an_accent_in_each_message_fit():
     assert count_values([orjson.dumps(["naïve " + "a" * 2500] * 4000)]) == 4000
 
 
+@pytest.mark.parametrize("escape", [rb"\u003d", rb"\u002B", rb"\/"], ids=["Gson", ".NET", "PHP"])
+def test_long_base64_fits_though_some_of_it_is_escaped(escape):
+    assert count_values([b'["%b%b"]' % (LONG, escape * 2)]) == 1
+
+
+@pytest.mark.parametrize("chunk", range(1, 14))
+def test_an_escape_is_judged_by_its_character_wherever_a_chunk_ends(monkeypatch, chunk):
+    monkeypatch.setattr(json_checks, "_CHUNK", chunk)
+    monkeypatch.setattr(json_checks, "MAX_WIDE_BYTES", 8)
+    plain = rb'"\u0000\u0022\u005c\u007f\\u00e9 and more"'
+    assert count_values([rb'[%b,"\u003d\u0080abcd"]' % plain]) == 2
+    with pytest.raises(InvalidRequest, match="ASCII"):
+        count_values([rb'[%b,"\u003d\u0080abcde"]' % plain])
+
+
 def test_a_full_batch_of_token_ids_fits():
     assert count_values([array_of(array_of(b"7", 1024), 2048)]) == 2048 * 1025
 
