@@ -54,6 +54,12 @@ async def test_malformed_json(pool, make):
         assert_refused(pool, await pool.gateway.post(path, make(pool)), (400, "bad_request"), "JSON")
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+async def test_a_body_in_another_encoding(pool, encoding):
+    body = json.dumps(pool.body([user("café")]), ensure_ascii=False).encode(encoding)
+    assert_refused(pool, await pool.gateway.post(CHAT, body), (400, "bad_request"), "must be in UTF-8")
+
+
 @pytest.mark.parametrize("place", ["messages", "tools", "metadata", "stream_options"])
 async def test_no_depth_of_nesting_is_an_internal_error(pool, place):
     """Each JSON library has a limit of its own, and a body may fall between two of them."""

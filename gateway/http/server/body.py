@@ -105,6 +105,8 @@ def parse_object(raw: bytes) -> tuple[bytes, dict[str, Any]]:
     try:
         document = json_parsing.loads(raw)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise _not_utf8() from None
         raise bad_request(f"The body is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}.") from None
     except InvalidRequest as invalid:
         raise bad_request(invalid.message) from None
@@ -113,6 +115,8 @@ def parse_object(raw: bytes) -> tuple[bytes, dict[str, Any]]:
     except orjson.JSONDecodeError as error:
         if not raw or raw.isspace():
             raise bad_request("The body is empty. It must be a JSON object.") from None
+        if "UTF-8" in error.msg:  # orjson blames surrogates, whatever the cause
+            raise _not_utf8() from None
         if "depth" in error.msg or "recursion" in error.msg:
             raise bad_request(nested_too_deeply().message) from None
         place = f", at character {error.pos}" if error.pos else ""
@@ -120,6 +124,10 @@ def parse_object(raw: bytes) -> tuple[bytes, dict[str, Any]]:
     if type(document) is not dict:
         raise bad_request("The body must be a JSON object.")
     return raw, document
+
+
+def _not_utf8() -> GatewayError:
+    return bad_request("The body is not valid JSON: it must be in UTF-8, and not in UTF-16 or a code page.")
 
 
 def json_reply(document: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:

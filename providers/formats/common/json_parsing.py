@@ -49,6 +49,10 @@ def loads(text: bytes, parse: Parse = orjson.loads) -> Any:
     except orjson.JSONDecodeError as error:
         error.pos = 0  # it was the place in a piece
         raise
+    except msgspec.DecodeError as error:
+        if is_cut:
+            error.args = (str(error).partition(" (byte ")[0],)  # and so was this
+        raise
 
 
 def estimate_values(text: bytes) -> int:

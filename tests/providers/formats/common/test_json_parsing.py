@@ -75,3 +75,8 @@ def test_an_error_does_not_give_its_place_in_a_piece():
     with pytest.raises(orjson.JSONDecodeError) as raised:
         json_parsing.loads(b"[%b,]" % (b"1," * 400_000))
     assert raised.value.pos == 0
+
+
+def test_nor_in_a_piece_with_a_long_string():
+    with pytest.raises(msgspec.DecodeError, match=r"invalid character$"):
+        json_parsing.loads(b'[%b"%b\n"]' % (b"1," * 400_000, b"a" * (9 << 20)))
