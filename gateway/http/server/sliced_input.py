@@ -4,6 +4,7 @@ One read from a socket can hold 40,000 chunks or WebSocket frames, which take th
 """
 
 import asyncio
+import time
 
 from gateway import background
 from gateway.engine.fair_share import UNSHARED
@@ -11,6 +12,7 @@ from gateway.http.aiohttp_internals import ServerProtocol
 
 FIRST_SLICE = 1 << 10  # bytes, which have the head of most requests
 _SLICE = 4 << 10
+_STINT = 0.0003  # seconds; slices of ordinary text take so little that a whole read fits in one
 _MANY_LINES = 128
 _TIME_TO_AUTHENTICATE = 0.001
 
@@ -64,7 +66,7 @@ class SlicedInput(ServerProtocol):
             if self.is_socket:  # as `read_body` does for a body
                 await self.share.pace_reading(len(self._unfed))
             while self._unfed and self.transport and not self.is_full:
-                await self.share.run_on(0, self._feed_slice, _SLICE)
+                await self.share.run_on(0, self._feed_for_a_stint)
         except Exception:
             self.force_close()  # as the event loop does when a protocol raises
             raise
@@ -72,6 +74,12 @@ class SlicedInput(ServerProtocol):
             self._is_feeding = False
         if self.transport and not self.is_full:
             self.read_again()
+
+    def _feed_for_a_stint(self) -> None:
+        ends = time.monotonic() + _STINT
+        self._feed_slice(_SLICE)
+        while self._unfed and not self.is_full and time.monotonic() < ends:
+            self._feed_slice(_SLICE)
 
     def _feed_slice(self, length: int) -> None:
         data = bytes(self._unfed[:length])
