@@ -7,7 +7,7 @@ start-up, so that another version fails there and not in the middle of a request
 import asyncio
 import pkgutil
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import aiohttp
 from aiohttp import web
@@ -17,7 +17,15 @@ from aiohttp.http import HttpProcessingError, RawRequestMessage
 
 from gateway.errors import StartupError
 
-__all__ = ["ClientConnection", "Connector", "HttpProcessingError", "ServerProtocol", "check", "detach_parser"]
+__all__ = [
+    "ClientConnection",
+    "Connector",
+    "HttpProcessingError",
+    "ServerProtocol",
+    "ServerSocket",
+    "check",
+    "detach_parser",
+]
 
 # By class. Those without an underscore are undocumented, and are also used elsewhere in this package.
 UNDOCUMENTED = {
@@ -27,6 +35,7 @@ UNDOCUMENTED = {
         "_current_request",
         "_messages",
         "_pause_transport_reading",
+        "_payload_parser",
         "_reading_paused",
         "_request_count",
         "_resume_transport_reading",
@@ -34,8 +43,10 @@ UNDOCUMENTED = {
         "_waiter",
         "close",
         "force_close",
+        "resume_reading",
         "writing_paused",
     ),
+    "aiohttp.web:WebSocketResponse": ("_close_transport",),
     "aiohttp.client_proto:ResponseHandler": (
         "_parser",
         "_payload",
@@ -108,6 +119,12 @@ class ServerProtocol(web.RequestHandler):
         if self.may_read_again():
             super()._resume_transport_reading()
 
+    def discard_input(self) -> None:
+        """Drop any unfinished WebSocket frame, and all that comes from now on."""
+        self.close()
+        self._payload_parser = None
+        self.resume_reading()
+
     @property
     def closes_after_reply(self) -> bool:
         return self._close
@@ -134,6 +151,13 @@ class ServerProtocol(web.RequestHandler):
     def cancel_request(self) -> None:
         if self._current_request is not None and self._task_handler is not None:
             self._task_handler.cancel()
+
+
+class ServerSocket(web.WebSocketResponse[Literal[False]]):
+    """A WebSocket whose text frames come as bytes, and whose connection stays open until its handler returns."""
+
+    def _close_transport(self) -> None:
+        pass
 
 
 class _ReplyProtocol(ResponseHandler):

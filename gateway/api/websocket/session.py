@@ -50,8 +50,8 @@ class ResponseSockets:
             return await self._otherwise(request)
         services = self._services
         longest = min(_FRAME_MARGIN * services.max_body_bytes, _MAX_FRAME_BYTES)
-        socket: Socket = web.WebSocketResponse(
-            timeout=_CLOSE_SECONDS, autoping=False, compress=False, max_msg_size=longest, decode_text=False
+        socket = Socket(  # aiohttp refuses a frame of exactly `max_msg_size`
+            timeout=_CLOSE_SECONDS, autoping=False, compress=False, max_msg_size=longest + 1, decode_text=False
         )
         try:
             caller = await self._accept(request, socket)
@@ -103,7 +103,7 @@ class Session:
         self._connection.on_sweep = self._look
         self._connection.is_socket, self._connection.share = True, self._services.idle_share(self._memory.tenant)
         try:
-            while await self._receive():
+            while not (ending := await self._receive()):
                 pass
         finally:
             self._connection.on_sweep = None
@@ -113,8 +113,12 @@ class Session:
                 turn.cancel()
             if self._turns:
                 await asyncio.wait(self._turns)
+        is_mid_frame = ending is not WSMsgType.CLOSE and self._connection.received > self._read_bytes
+        if is_mid_frame or ending is WSMsgType.ERROR:
+            await self._connection.linger()
 
-    async def _receive(self) -> bool:
+    async def _receive(self) -> WSMsgType | None:
+        """What ended the socket, if anything did."""
         message = await self._socket.receive()
         if message.type in (WSMsgType.PING, WSMsgType.PONG):  # these may come between the parts of a frame
             self._read_bytes += len(message.data) + _CONTROL_HEADER_BYTES
@@ -126,8 +130,8 @@ class Session:
             self._end_upload()
             await self._take(message.data)
         else:
-            return False
-        return True
+            return message.type
+        return None
 
     async def _pace_flood(self) -> None:
         """After a frame that starts no turn, since no limit counts those."""

@@ -2,17 +2,22 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
-from typing import Literal
 
 import orjson
-from aiohttp import WSMsgType, web
+from aiohttp import WSCloseCode, WSMsgType, web
 
 from gateway.errors import GatewayError
+from gateway.http.aiohttp_internals import ServerSocket
 from gateway.responses import socket_events
 from gateway.transport import ClientGone
 from providers.formats.common.relay import Relay
 
-Socket = web.WebSocketResponse[Literal[False]]  # its text frames come as bytes
+
+class Socket(ServerSocket):
+    async def close(self, *, code: int = WSCloseCode.OK, message: bytes = b"", drain: bool = True) -> bool:
+        if code == WSCloseCode.MESSAGE_TOO_BIG:  # aiohttp gives no reason
+            message = b"This request is too large for a WebSocket. Send it over HTTP."
+        return await super().close(code=code, message=message, drain=drain)
 
 
 class SocketSink:

@@ -19,6 +19,7 @@ from gateway.http.server.sliced_input import SlicedInput
 
 SPARE_CONNECTIONS = 128  # accepted beyond the limit, to answer probes and to tell the others to retry
 QUIET_SECONDS = 1.0  # in a drain, a connection that was used more lately is likely to be used again
+_LINGER_SECONDS, _PAUSE_SECONDS = 10, 0.5
 _BODY_STEP = 16 << 10  # what a body must grow by within its timeout, or a trickle could go on for days
 
 
@@ -102,6 +103,22 @@ class Connection(SlicedInput):
 
     def abort(self) -> None:
         self._wire.abort()
+
+    async def linger(self) -> None:
+        """Let the client finish sending. A close with input unread is a reset, which can lose what it was last told.
+
+        HAProxy resets its own client even on a half-close, so that waits for a pause. A client's close cancels this.
+        """
+        self.discard_input()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                received = 0
+                while received < self.received:
+                    received = self.received
+                    await asyncio.sleep(_PAUSE_SECONDS)
+                if self.transport and self.transport.can_write_eof():  # TLS has a farewell instead
+                    self.transport.write_eof()
+                    await asyncio.Event().wait()
 
     def _phase(self) -> str:
         if self.transport is None or self.transport.is_closing():

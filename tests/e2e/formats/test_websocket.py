@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from socket import create_connection
 
 import aiohttp
 import pytest
@@ -144,6 +145,34 @@ async def test_turns_are_capped_and_a_client_that_leaves_frees_them_all(pool):
     await eventually(lambda: pool.upstream.last.cancelled, "its cancellation")
     pool.gateway.wait_idle()
     assert pool.counts() == [1]
+
+
+@chat_only
+async def test_a_frame_of_the_longest_length_leaves_the_socket_open(pool):
+    async with connect(pool.gateway, pool.model) as socket:
+        await socket.wire.send_str('{"type": "response.create"}'.ljust(2 * MAX_BODY))
+        assert await socket.refusal() == (413, "body_too_large")
+        await socket.turn(input="Hello")
+
+
+@chat_only
+async def test_a_client_that_sends_all_of_a_longer_frame_before_it_reads_is_told_why_it_was_closed(pool):
+    length = 32 << 20  # more than the kernel's buffers hold
+    handshake = (
+        "GET /v1/responses HTTP/1.1\r\nhost: localhost\r\nconnection: upgrade\r\nupgrade: websocket\r\n"
+        f"sec-websocket-version: 13\r\nsec-websocket-key: {'A' * 22}==\r\nauthorization: Bearer dummy-one\r\n\r\n"
+    )
+
+    def send_then_read():
+        with create_connection(("127.0.0.1", pool.gateway.port), timeout=30) as wire, wire.makefile("rb") as reader:
+            wire.sendall(handshake.encode())
+            assert b" 101 " in next(iter(reader))
+            wire.sendall(b"\x81\xff" + length.to_bytes(8) + bytes(4 + length))
+            return reader.read()
+
+    assert (await asyncio.to_thread(send_then_read)).endswith(
+        (1009).to_bytes(2) + b"This request is too large for a WebSocket. Send it over HTTP."
+    )
 
 
 @chat_only
