@@ -61,7 +61,7 @@ class Admission:
         """
         request, cache = self.request, self.ranker.cache
         if reply_headers is not None:
-            self.bill.open(reply_headers)
+            await self.bill.open(reply_headers)
         tenant = request.caller.tenant
         result = await self.services.state.tenants.admit(tenant.id, self.bill.hold, cache.query())
         if tenant.spec.fail_closed and not result.certain:

@@ -19,6 +19,7 @@ from providers.background_responses import ID
 from providers.usage import Usage
 
 RESPONSE_CACHE = "(response cache)"  # in usage, in place of an endpoint
+_QUICK_TO_PRICE = 4 << 10  # bytes of a request
 _CONCURRENCY = attrgetter("concurrency")
 
 
@@ -50,13 +51,15 @@ class Bill:
         self._expected = call.surface.expected_usage(call.outline, call.form)
         self._asks_for_reasoning = "reasoning" in call.findings().preferred
 
-    def open(self, reply_headers: dict[str, str]) -> None:
+    async def open(self, reply_headers: dict[str, str]) -> None:
         """Work out the hold, if the caller has any limits."""
         self._headers, request = reply_headers, self._request
         if request.caller.meters:
-            self.hold = holds.hold_for(
-                request, request.snapshot, request.routes, request.output_allowance, request.continues_stored
-            )
+            terms = request, request.snapshot, request.routes, request.output_allowance, request.continues_stored
+            if request.caller.budgeted and len(request.call.raw) > _QUICK_TO_PRICE:  # it may be many tools or documents
+                self.hold = await request.arrival.share.run(holds.hold_for, *terms)
+            else:
+                self.hold = holds.hold_for(*terms)
             limits.check_fits(self.hold)
 
     def admitted(self, result: AdmitResult) -> None:

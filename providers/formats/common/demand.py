@@ -35,9 +35,14 @@ def positive(value: Any, default: int) -> int:
     return min(int(value), MAX_CALLS) if type(value) in (int, float) and value >= 1 else default
 
 
+def short_text(value: Any) -> str:
+    """A setting such as a size, which a request could make a huge text or array."""
+    return value[:40] if type(value) is str else "" if type(value) in (list, dict) else str(value)
+
+
 def image_usage(images: int, settings: dict[str, Any], *, at_most: bool) -> Usage:
     """The tokens follow gpt-image-1's, and grow with the area. `settings` may have `quality` and `size`."""
-    quality, size = str(settings.get("quality")), str(settings.get("size"))
+    quality, size = short_text(settings.get("quality")), short_text(settings.get("size"))
     each = _IMAGE_TOKENS.get(quality, _IMAGE_TOKENS["high"])
     if at_most:
         each = max(each, _IMAGE_TOKENS["high"])
@@ -61,16 +66,18 @@ def most_for_text(body: dict[str, Any]) -> Usage:
     most.modifiers = tuple(value for name in ("speed", "inference_geo") if type(value := body.get(name)) is str)
     if "web_search_options" in body:
         most.add("web_searches", 1)
+    delegated = []
     for tool in dicts(body.get("tools")):
         if type(kind := tool.get("type")) is not str or kind == "function":
             continue
         calls = positive(tool.get("max_uses") or body.get("max_tool_calls"), TOOL_CALLS)
         if kind == "shell":
-            kind = str(child(tool, "environment").get("type"))
+            kind = short_text(child(tool, "environment").get("type"))
         if kind == "image_generation":
-            most.delegated += ((image_model(tool), image_usage(calls, tool, at_most=True)),)
+            delegated.append((image_model(tool), image_usage(calls, tool, at_most=True)))
         elif name := next(filter(kind.startswith, _HOSTED_TOOLS), None):
             most.input_tokens += calls * TOOL_RESULT_TOKENS
             if unit := _HOSTED_TOOLS[name]:
                 most.add(unit, 1 if unit == "code_sessions" else calls)
+    most.delegated = tuple(delegated)
     return most

@@ -4,15 +4,22 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from providers.formats.common.ir import InvalidRequest
+
+MAX_ID = 8192  # characters; some proxies pack their own state into an id
+
 _NAMES = frozenset(
     (
         *("file_id", "file_ids", "input_file_id", "vector_store_id", "vector_store_ids", "container", "container_id"),
         *("tunnel_id", "previous_request_id", "previous_response_id", "comparison_response_id"),
     )
 )
-# The caller's own data and schemas, and records of a search: an id there fetches nothing.
+# The caller's own data and schemas, and records of a search or of sampling: an id there fetches nothing.
 _OPAQUE = frozenset(
-    ("input", "arguments", "parameters", "input_schema", "output_schema", "input_examples", "results", "annotations")
+    (
+        *("input", "arguments", "parameters", "input_schema", "output_schema", "input_examples"),
+        *("results", "annotations", "logprobs"),
+    )
 )
 
 
@@ -29,6 +36,10 @@ class StateRef:
     kind: StateKind
     field: str
     strippable: bool = False  # the request still makes sense without it
+
+    def __post_init__(self) -> None:
+        if len(self.id) > MAX_ID:
+            raise InvalidRequest(f"An id in '{self.field}' may have at most {MAX_ID:,} characters.", self.field)
 
 
 def asset_ids(value: object) -> list[str]:

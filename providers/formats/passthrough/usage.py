@@ -6,7 +6,7 @@ import wave
 from typing import Any
 
 from providers.formats.chat import usage as chat
-from providers.formats.common.demand import image_usage, positive
+from providers.formats.common.demand import image_usage, positive, short_text
 from providers.formats.common.multipart import Form
 from providers.formats.common.prompt import estimate_tokens
 from providers.usage import MAX_CALLS, MAX_SECONDS, Usage, UsageReader
@@ -61,9 +61,9 @@ def _read_output(reader: UsageReader, document: dict[str, Any]) -> None:
 def for_images(body: dict[str, Any], form: Form | None, at_most: bool) -> Usage:
     usage = image_usage(positive(body.get("n"), 1), body, at_most=at_most)
     usage.guessed += ("images",)
-    quality = body.get("quality") or "standard"
-    size = body.get("size") or body.get("resolution") or "1024x1024"
-    usage.modifiers = tuple(str(name)[:40].lower() for name in (f"{quality}/{size}", size, quality))
+    quality = short_text(body.get("quality") or "standard")
+    size = short_text(body.get("size") or body.get("resolution") or "1024x1024")
+    usage.modifiers = tuple(name[:40].lower() for name in (f"{quality}/{size}", size, quality))
     if at_most:
         given = len(form.files()) if form else len(images) if type(images := body.get("images")) is list else 0
         usage.input_tokens = given * _MOST_INPUT_IMAGE_TOKENS
