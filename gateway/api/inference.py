@@ -90,11 +90,11 @@ class Inference:
         except GatewayError:
             caller = await self._access.reconsider(headers)
         arrival.tenant, arrival.key, arrival.member = caller.tenant.name, caller.key_id, caller.member_id
-        if surface is None:
-            return Ending(await self._models.describe(caller, listed or "", sink.surface))
-
         snapshot = self._catalog.snapshot
         share = arrival.share = self._shares.join(caller.tenant.id, is_alone=len(snapshot.tenants) < 2)
+        if surface is None:
+            return Ending(await self._models.describe(caller, listed or "", sink.surface, share))
+
         model = None
         if surface.routed_by == "account":  # a tenant with no account of its own is refused before it uploads anything
             model = modelless.passthrough(snapshot, caller, request.method, route)

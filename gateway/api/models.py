@@ -6,9 +6,15 @@ import orjson
 
 from gateway.catalog.live import LiveCatalog
 from gateway.catalog.snapshot import Caller, Model, Snapshot
+from gateway.endpoints.model_lists import needs_list
+from gateway.engine.fair_share import Share
 from gateway.engine.services import Services
 from gateway.scheduling.eligibility import not_found
 from providers.formats.common.surface import Surface
+
+
+def _needing_lists(snapshot: Snapshot) -> list[Model]:
+    return [model for model in {*snapshot.patterns, *snapshot.models.values()} if needs_list(model)]
 
 
 class ModelList:
@@ -16,10 +22,13 @@ class ModelList:
         self._catalog, self._services = catalog, services
         self._created = int(time.time())
 
-    async def describe(self, caller: Caller, name: str, surface: Surface) -> bytes:
+    async def describe(self, caller: Caller, name: str, surface: Surface, share: Share) -> bytes:
         """One model, or with no name all of them."""
         snapshot = self._catalog.snapshot
-        await self._services.model_lists.refresh({*snapshot.patterns, *snapshot.models.values()})
+        await self._services.model_lists.refresh(await share.run(_needing_lists, snapshot))
+        return await share.run(self._describe, snapshot, caller, name, surface)
+
+    def _describe(self, snapshot: Snapshot, caller: Caller, name: str, surface: Surface) -> bytes:
         if not name:
             names = [one for one in self._names(snapshot) if self._is_usable(snapshot, caller, one)]
             return orjson.dumps(surface.model_list(names, self._created))

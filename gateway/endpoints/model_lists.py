@@ -29,6 +29,10 @@ class _Listing(NamedTuple):
     windows: dict[str, int]
 
 
+def needs_list(model: Model) -> bool:
+    return model.spec.listed_only or any(route.model is None for route in model.routes)
+
+
 def needing_lists(models: Iterable[Model]) -> list[Endpoint]:
     endpoints = (r.endpoint for model in models for r in model.routes if r.model is None or model.spec.listed_only)
     return list(dict.fromkeys(endpoints))
