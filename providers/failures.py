@@ -165,7 +165,7 @@ def broken(reason: str) -> Failure:
 
 
 def gave_up(reason: str) -> Failure:
-    """The model went wrong in this one reply, which says nothing about the endpoint."""
+    """The model went wrong in this one reply, or was asked for too much. That says nothing about the endpoint."""
     return Failure(FailureKind.SERVER, reason, rule=_GAVE_UP)
 
 
@@ -223,7 +223,7 @@ def error_object(body: bytes) -> dict[str, Any]:
 
 def _message(error: dict[str, Any]) -> str:
     said = error.get("message") or error.get("Message") or error.get("detail") or ""
-    message = as_text(said)  # a validator's list of faults is still worth reading
+    message = as_text(said[:_MAX_CODES] if type(said) is list else said)  # a validator's faults are worth reading
     metadata = error.get("metadata")
     if isinstance(metadata, dict) and isinstance(raw := metadata.get("raw"), str):  # the error that OpenRouter got
         inner = error_object(raw.encode(errors="replace")).get("message")

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from gateway import background
 from gateway.engine.garbage_collection import COLLECTOR
-from gateway.engine.work_queue import WorkQueue
+from gateway.engine.work_queue import LARGE, WorkQueue
 from gateway.errors import GatewayError
 
 SMALL_BODY = 64 << 10  # the cap on requests bounds these, and large ones must not crowd them out
@@ -31,6 +31,8 @@ _Arguments = TypeVarTuple("_Arguments")
 class _TenantUse:
     def __init__(self, shares: "FairShares") -> None:
         self.requests = 0
+        self.replies: dict[Share, int] = {}  # the bytes of those that are large, the oldest first
+        self.reply_bytes = 0
         self.work = WorkQueue(is_contended=lambda: shares.requests > self.requests)
 
 
@@ -73,6 +75,7 @@ class FairShares:
         self.requests = 0
         self.bodies = _Memory(max_bytes)
         self.values = _Memory(max_bytes)  # what dense bodies are parsed into; apart, so that it turns no upload away
+        self.max_reply_bytes = max_bytes // 2  # of each tenant
         self._max_requests, self._shed = max_requests, shed
         self._tenants: defaultdict[str, _TenantUse] = defaultdict(lambda: _TenantUse(self))
 
@@ -146,6 +149,22 @@ class Share:
         if not self._is_alone and self._shares.holds_much():
             COLLECTOR.put_off(self._shares.holds_much)
 
+    async def hold_reply(self, size: int) -> None:
+        """`size` bytes of the reply are in memory. It is paid for, so past the tenant's allowance it is not refused.
+
+        It waits instead, unless it is the tenant's oldest, whose end makes room.
+        """
+        if size <= LARGE:
+            return
+        use = self._use
+        use.reply_bytes += size - use.replies.get(self, 0)
+        use.replies[self] = size
+        while use.reply_bytes > self._shares.max_reply_bytes and next(iter(use.replies)) is not self:
+            await asyncio.sleep(_LOOK_EVERY)
+
+    def release_reply(self) -> None:
+        self._use.reply_bytes -= self._use.replies.pop(self, 0)
+
     def free(self, parsed: list[Any]) -> None:
         """Take over the last references to what the body was parsed into, and drop them in the tenant's share of CPU.
 
@@ -160,6 +179,8 @@ class Share:
 
     def close(self) -> None:
         self._release()
+        if self._use.replies:
+            self.release_reply()
         self._shares.requests -= 1
         self._use.requests -= 1
 
@@ -170,6 +191,14 @@ class Share:
     def run_on(self, size: int, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> Awaitable[_Result]:
         """The same for other bytes, such as a reply."""
         return self._use.work.run(size, not self._is_alone, work, arguments)
+
+    async def wait_turn(self) -> None:
+        """For what costs little each time, but could be asked for in a tight loop on many connections."""
+        await self.run_on(0, int)
+
+    def may_relay(self, size: int) -> bool:
+        """Whether a chunk of a stream may be relayed at once, and not through `run_on`."""
+        return self._is_alone or self._use.work.may_relay(size)
 
     async def pace_reading(self, size: int) -> None:
         """Await this after each piece of a large body, whether it is kept or thrown away."""

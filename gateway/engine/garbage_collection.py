@@ -32,6 +32,10 @@ class Collector:
             self._first = self._last
             gc.collect()
 
+    def age(self) -> None:
+        """Empty the younger generations. Their thresholds count an array of a million numbers as one object."""
+        gc.collect(1)
+
     def _resume(self, phase: str, info: object) -> None:
         """Young collections go on, and each of them calls this."""
         is_quiet = gc.get_threshold()[2] == _NEVER and time.monotonic() - self._last > _QUIET_SECONDS

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Self
 
 from gateway.engine.context import Ending
+from gateway.engine.fair_share import SMALL_BODY, Share
 from gateway.errors import GatewayError
 from gateway.transport import JSON, ReplySink
 from providers.formats.common.relay import Relay
@@ -12,15 +13,12 @@ MAX_COPY_BYTES = 8 << 20  # of one reply
 MAX_COPIES_BYTES = 256 << 20
 
 
-class EditingSink:
-    """Passes each piece of a stream through `edit`. A piece is whole events, and may be edited twice.
+class _PassingSink:
+    """The stream's last piece does not come this way. It is the `Ending` that `proceed` returns."""
 
-    The stream's last piece does not come this way. It is the `Ending` that `proceed` returns.
-    """
-
-    def __init__(self, inner: ReplySink, edit: Callable[[bytes], bytes]) -> None:
+    def __init__(self, inner: ReplySink) -> None:
         self.headers = inner.headers
-        self._inner, self._edit = inner, edit
+        self._inner = inner
 
     @property
     def connected(self) -> bool:
@@ -34,10 +32,10 @@ class EditingSink:
         await self._inner.begin(content_type, relay)
 
     def write_now(self, data: bytes) -> bool:
-        return self._inner.write_now(self._edit(data))
+        return self._inner.write_now(data)
 
     async def write(self, data: bytes) -> None:
-        await self._inner.write(self._edit(data))
+        await self._inner.write(data)
 
     async def end(self, data: bytes, content_type: str) -> None:
         await self._inner.end(data, content_type)
@@ -49,6 +47,21 @@ class EditingSink:
         self._inner.abort()
 
 
+class EditingSink(_PassingSink):
+    """Passes each piece of a stream through `edit`. A piece is whole events, and may be edited twice."""
+
+    def __init__(self, inner: ReplySink, edit: Callable[[bytes], bytes], share: Share) -> None:
+        super().__init__(inner)
+        self._edit, self._share = edit, share
+
+    def write_now(self, data: bytes) -> bool:
+        return len(data) <= SMALL_BODY and self._inner.write_now(self._edit(data))
+
+    async def write(self, data: bytes) -> None:
+        is_long = len(data) > SMALL_BODY
+        await self._inner.write(await self._share.run_on(len(data), self._edit, data) if is_long else self._edit(data))
+
+
 class ReplyCopies:
     """The memory of all the copies that interceptors are making of replies."""
 
@@ -56,11 +69,11 @@ class ReplyCopies:
         self.room = max_bytes
 
 
-class CopyingSink(EditingSink):
+class CopyingSink(_PassingSink):
     """Keeps a copy of what the client gets, as far as there is room. Use it as `with`, and `add` the Ending."""
 
     def __init__(self, inner: ReplySink, copies: ReplyCopies) -> None:
-        super().__init__(inner, bytes)
+        super().__init__(inner)
         self.content_type = JSON
         self.is_truncated = False
         self._copies, self._copy = copies, bytearray()

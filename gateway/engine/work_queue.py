@@ -7,6 +7,9 @@ than a quantum also earns a rest, while another tenant has a request running: th
 Large work is done in a thread, one piece at a time. A parser holds the interpreter until it returns, and takes it back
 whenever the loop lets go. So the thread rests for as long as it has worked, which leaves the loop whole stretches.
 Reading large bodies from sockets earns the same rest.
+
+Streams are relayed from their sockets' callbacks, which is too often to time. They have an allowance of their own in
+each turn, by an estimate. Past it they queue as small work.
 """
 
 import asyncio
@@ -19,6 +22,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from gateway.engine.garbage_collection import COLLECTOR
+from providers.formats.common import large_replies
 
 LARGE = 1 << 20  # bytes
 MAX_THREADS = 64  # beyond this many tenants with large work at once, they wait for each other
@@ -33,6 +37,8 @@ _SLICE = 0.005  # of a thread between two rests, and the longest piece on the lo
 _REST = 2  # times as long as a piece on the loop that earns one
 _LONG_CALL = 0.03  # such as a parser's, which cannot be interrupted; no call on an agent's prompt takes as long
 _LONG_REST = 4  # times as long as such a call, so that no request waits through two
+_RELAYING = 0.001  # in each turn, and up to twice that
+_SECONDS_PER_CHUNK, _SECONDS_PER_RELAYED_BYTE = 15e-6, 40e-9  # as for a stream that is converted
 
 _Result = TypeVar("_Result")
 _threads = ThreadPoolExecutor(MAX_THREADS, "large-bodies")
@@ -44,6 +50,7 @@ class WorkQueue:
         self._is_contended = is_contended
         self._resumes_at = 0.0  # by the clock
         self._debt = 0.0  # on the loop; each turn pays off a quantum
+        self._relayed = 0.0  # a debt too
         self._waiting: deque[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]] = deque()
         self._thread_lock, self._reading_lock = asyncio.Lock(), asyncio.Lock()
         self._pacer = _Pacer(is_contended, self._waiting)
@@ -53,7 +60,7 @@ class WorkQueue:
     ) -> _Result:
         """`size` is that of the bytes to work on. Unless `is_shared`, there is no other tenant to leave time for."""
         if size > LARGE:
-            return await self._run_in_thread(size, is_shared, lambda: work(*arguments))
+            return await self._run_in_thread(size, is_shared, partial(large_replies.freeing, partial(work, *arguments)))
         if not is_shared:
             return work(*arguments)
         if self._debt < _QUANTUM and not self._waiting:
@@ -74,6 +81,21 @@ class WorkQueue:
             self._pacer.count(size * _SECONDS_PER_BYTE, 0.2 if self._is_contended() else 0.5)
             if seconds := self._pacer.rest_left():
                 await asyncio.sleep(seconds)
+
+    def may_relay(self, size: int) -> bool:
+        """Whether a chunk of a stream may be relayed at once. If so, it is counted."""
+        if (before := self._relayed) > 2 * _RELAYING:
+            return False
+        self._relayed += _SECONDS_PER_CHUNK + size * _SECONDS_PER_RELAYED_BYTE
+        if self._relayed > _RELAYING >= before:
+            asyncio.get_running_loop().call_soon(self._pay_for_relaying)
+        return True
+
+    def _pay_for_relaying(self) -> None:
+        self._relayed -= _RELAYING
+        if self._relayed > _RELAYING:
+            rest = _REST * _RELAYING if self._relayed > _SLICE else 0
+            asyncio.get_running_loop().call_later(rest, self._pay_for_relaying)
 
     def _run_now(self, work: Callable[..., _Result], arguments: tuple[Any, ...]) -> _Result:
         started = time.thread_time()  # the clock would also count the time that other threads took
@@ -159,6 +181,8 @@ class _Pacer:
 
     def _between_calls(self, frame: object, event: str, argument: object) -> None:
         if time.monotonic() > self._slice_ends:
+            if self._is_huge:
+                COLLECTOR.age()
             self._count_slice()
             self._rest()
 

@@ -12,9 +12,10 @@ from gateway.errors import GatewayError, bad_request
 from gateway.transport import EVENT_STREAM, ReplySink
 from providers.client_request import ClientRequest
 from providers.failures import OVERFLOW_CODE
-from providers.formats.common import piecewise
+from providers.formats.common import fields, piecewise
 from providers.formats.common.ir import InvalidRequest, Json
 from providers.formats.common.reasoning_tokens import MARK
+from providers.formats.common.reply_events import MAX_ECHOED_BYTES
 from providers.formats.common.surface import Surface
 from providers.formats.common.typed_relay import document
 from providers.formats.responses import compaction, items, resource
@@ -64,7 +65,7 @@ def _compacts(route: Route, asked: str) -> bool:
 async def _summarise(
     request: ProxiedRequest, given: list[Json], history: list[Json], sink: ReplySink, proceed: Proceed
 ) -> Ending:
-    call = request.call
+    call, share = request.call, request.arrival.share
     if compaction.is_triggered(history):
         history = history[:-1]
     if not (history or call.findings().refs):
@@ -79,11 +80,15 @@ async def _summarise(
     if not (item := compaction.item_for(answer)):
         raise GatewayError("upstream_error", "The model wrote no summary, so nothing was compacted. Try again.")
     id, model = f"resp_{MARK}{secrets.token_hex(12)}", answer.get("model") or request.asked
-    response = resource.new_response(call.body, id, model, int(time.time()))
+    settings = {name: value for name, value in call.body.items() if name != "input"}
+    settings = await share.run(fields.smallest, settings, MAX_ECHOED_BYTES, call.weight)
+    response = resource.new_response(settings, id, model, int(time.time()))
     response = resource.completed(response, [item], answer.get("usage"))
     if call.surface is COMPACT:
-        return Ending(orjson.dumps(await request.arrival.share.run(compaction.compacted, response, given, item)))
-    return Ending(restream(response), EVENT_STREAM) if call.streamed else Ending(orjson.dumps(response))
+        response = await share.run(compaction.compacted, response, given, item)
+    elif call.streamed:
+        return Ending(await share.run(restream, response), EVENT_STREAM)
+    return Ending(await share.run(piecewise.dumps, response, orjson.dumps, call.weight))
 
 
 async def _proceed_as(

@@ -9,6 +9,7 @@ import secrets
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import orjson
 
@@ -82,9 +83,12 @@ class StoredResponses:
             needs_ids = stores and not (request.tried and request.tried[-1].route.stores)
             return items.with_fields(data, fields, streamed=streamed, unique=unique if needs_ids else "")
 
-        ending = await proceed(request, EditingSink(sink, edit) if streamed else sink)
-        data = edit(ending.data)
-        response = items.finished_response(data, streamed=streamed)
+        def read_ending(data: bytes) -> tuple[bytes, Json | None]:
+            return (edited := edit(data)), items.finished_response(edited, streamed=streamed)
+
+        share = request.arrival.share
+        ending = await proceed(request, EditingSink(sink, edit, share) if streamed else sink)
+        data, response = await share.run_on(len(ending.data), read_ending, ending.data)
         if (
             request.tried
             and request.tried[-1].route.stores
@@ -93,8 +97,9 @@ class StoredResponses:
         ):
             return ending
         conversation = kept if conversation_id else None
-        if response and stores and not await self._save(request, conversation, base, added, response):
-            data = items.with_fields(data, {"store": False}, streamed=streamed)
+        size = max(share.size, len(data))
+        if response and stores and not await self._save(request, conversation, base, added, response, size):
+            data = await share.run_on(len(data), partial(items.with_fields, streamed=streamed), data, {"store": False})
         return Ending(data, ending.content_type)
 
     async def _load(self, request: ProxiedRequest, id: str | None) -> Kept | None:
@@ -135,14 +140,19 @@ class StoredResponses:
         return [found.get(id, item) if id else item for id, item in zip(references, given, strict=True)], size
 
     async def _save(
-        self, request: ProxiedRequest, conversation: Kept | None, base: History, added: list[Json], response: Json
+        self,
+        request: ProxiedRequest,
+        conversation: Kept | None,
+        base: History,
+        added: list[Json],
+        response: Json,
+        size: int,
     ) -> bool:
         """A reply that has been paid for is delivered even if it cannot be kept."""
         tenant, result = request.caller.tenant.id, "unavailable"
         with contextlib.suppress(Unavailable):
             if conversation:
                 added = [items.with_id(item, secrets.token_hex(12)) for item in added]
-            size = request.arrival.share.size
             is_saved = await self._store.save_response(tenant, base, added, response, size)
             if conversation and is_saved:
                 turn = added + items.of_input(response, "output")

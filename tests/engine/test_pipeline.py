@@ -52,8 +52,8 @@ class Reply:
     def __init__(self, body):
         self.headers, self._body = {}, io.BytesIO(json.dumps(body).encode())
 
-    async def read_up_to(self, limit):
-        return self._body.read(limit), True
+    async def read(self):
+        return self._body.read()
 
     def close(self, linger=False):
         pass

@@ -1,12 +1,8 @@
-"""The costliest traffic that we know of: `noise.py PORT KIND...` sends some kinds, and prints each reply's status.
-
-`noise.py PORT sink` is an upstream that answers whatever it is sent: at once, or at /together-N when N are waiting.
-"""
+"""The costliest traffic that we know of: `noise.py PORT KIND...` sends some kinds, and prints each reply's status."""
 
 import asyncio
 import base64
 import contextlib
-import functools
 import gzip
 import io
 import json
@@ -15,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import uvloop
-from aiohttp import ClientSession, web
+from aiohttp import ClientSession
 
 from tests.faults.upstream import allow_many_sockets
 
@@ -123,6 +119,33 @@ def secret_after_thinking(text):
     thinking = b'{"type":"thinking","thinking":"%b","signature":"a"}' % text
     earlier = b'{"role":"user","content":"a"},{"role":"assistant","content":[%b]},' % thinking
     return conversation(earlier, b"\\/ ghp_" + b"A1b2C3d4E5f6G7h8I9" * 2, model=b"guarded")
+
+
+def hosted_tools():
+    return b'{"model":"gpt","input":"a","tools":[%b{"type":"mcp"}]}' % (b'{"type":"image_generation"},' * 49_000)
+
+
+def documents():
+    return b'{"model":"chat","query":"a","documents":[%b"a"]}' % (b'{"text":"a","b":[1,2,3],"c":[4]},' * 49_000)
+
+
+def long_to_compact():
+    return stored(b'{"role":"developer","content":"%b"},' % (b"a" * 60 * MB))
+
+
+def repeated_tools(count):
+    tool = b'{"type":"function","name":"f","parameters":{"enum":[%b1]}}' % (b"1.5," * count)
+    return b'{"model":"chat","input":"a","stream":true,"tools":[%b]}' % tool
+
+
+def asking(connections, reply, route="messages", model=b"chat", *, stream=False, status=200):
+    """Small requests for one of noisy_upstream's replies."""
+    text, more = b"reply-" + reply, b'"stream":true,' if stream else b""
+    if route in ("messages", "chat/completions"):
+        body = conversation(text=text, more=more, model=model)
+    else:
+        body = b'{"model":"%b",%b"input":"%b"}' % (model, more, text)
+    return Noise(connections, {status}, lambda: body, route=route)
 
 
 def frame(data, opcode=1):
@@ -233,12 +256,41 @@ KINDS = {
     "listing a long item": Noise(
         16, {200}, lambda id: b"", route="responses/{id}/input_items", history=long_item, method="GET"
     ),
+    "many hosted tools": Noise(2, {200}, hosted_tools, route="responses", key="rich"),
+    "many documents to rank": Noise(2, {200}, documents, route="rerank", key="rich"),
+    "an id of 60 MB": Noise(2, {400}, lambda: continuation(b"a" * 60 * MB), route="responses"),
+    "60 MB to keep beside a summary": Noise(2, {200}, long_to_compact, route="responses/compact"),
+    "dense tools for a stream to repeat": Noise(32, {200}, lambda: repeated_tools(120_000), route="responses"),
+    "listing models": Noise(500, {200}, lambda: b"", route="models", method="GET"),
+    "a revoked key": Noise(500, {401}, conversation, key="revoked"),
+    "many streams": asking(1000, b"paced", stream=True),
+    "long streams that come at once": asking(32, b"tokens", "responses", stream=True),
+    "the same, not converted": asking(32, b"tokens", "chat/completions", stream=True),
+    "replies of log probabilities": asking(2, b"logprobs", "chat/completions"),
+    "the same, in one event": asking(2, b"streamed_logprobs", "responses", b"gpt", stream=True),
+    "full batches of embeddings": asking(3, b"embeddings", "embeddings"),
+    "replies of 100 MB of images": asking(4, b"images", "images/generations"),
+    "streams of partial images": asking(16, b"partial_images", "images/generations", stream=True),
+    "a converted image of 30 MB": asking(2, b"image", "responses", b"gemini"),
+    "the same, streamed": asking(2, b"streamed_image", "responses", b"gemini", stream=True),
+    "long replies to store": asking(32, b"long_text", "responses"),
+    "long replies from the cache": asking(64, b"long_text", "chat/completions", b"cached"),
+    "downloads of 200 MB": asking(4, b"sound", "audio/speech"),
+    "refusals that quote the request": asking(100, b"refusal", "chat/completions", status=400),
     "unfinished uploads": Noise(6, set(), lambda: b" " * (63 << 20), withheld=1),
     "chunks of one byte": Noise(16, {200}, lambda: conversation(text=b"a" * 200_000), chunk=1),
     "the largest WebSocket frames": Noise(8, {200}, lambda: turn(b"a" * 16 * MB), is_socket=True),
     "WebSocket pings": Noise(16, {200}, lambda: turn(b"a") + frame(b"", opcode=9) * 20_000, is_socket=True),
 }
 MIXED = ("tiny requests", "60 KB of short turns", "the most messages", "the most fields", "the most wide text")
+
+
+async def discard_reply(reader, head):
+    left, tail = int(head.partition(b"content-length: ")[2].partition(b"\r")[0] or -1), b""
+    while left and not tail.endswith(b"\r\n0\r\n\r\n"):
+        if not (piece := await reader.read(MB)):
+            raise ConnectionError
+        left, tail = left - len(piece), tail[-8:] + piece[-8:]
 
 
 async def keep_sending(port, head, body, is_whole):
@@ -250,7 +302,7 @@ async def keep_sending(port, head, body, is_whole):
                 writer.write(body)
                 await writer.drain()
                 lines = (await reader.readuntil(b"\r\n\r\n")).lower()
-                await reader.readexactly(int(lines.partition(b"content-length: ")[2].split()[0]))
+                await discard_reply(reader, lines)
                 print(lines.split()[1].decode())
                 if not is_whole:
                     break
@@ -301,31 +353,6 @@ async def make(kinds, port):
     await asyncio.gather(*sending)
 
 
-@functools.cache
-def gathering(count):
-    return asyncio.Barrier(count)
-
-
-async def discard(request):
-    is_streamed = False
-    while piece := await request.content.readany():
-        is_streamed = is_streamed or b'"stream":true' in piece
-    if count := request.path.partition("/together-")[2].partition("/")[0]:
-        await gathering(int(count)).wait()
-    choice = {"index": 0, "message": {"role": "assistant", "content": "Hi"}, "finish_reason": "stop"}
-    reply = {"choices": [choice], "usage": {"prompt_tokens": 1, "completion_tokens": 1}}
-    if not is_streamed:
-        return web.json_response(reply)
-    choice["delta"] = choice.pop("message")
-    return web.Response(text=f"data: {json.dumps(reply)}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
-
-
 if __name__ == "__main__":
     allow_many_sockets()
-    port, kinds = int(sys.argv[1]), sys.argv[2:]
-    if kinds == ["sink"]:
-        app = web.Application()
-        app.router.add_route("*", "/{path:.*}", discard)
-        web.run_app(app, host="127.0.0.1", port=port, backlog=4096, loop=uvloop.new_event_loop())
-    else:
-        uvloop.run(make(kinds, port))
+    uvloop.run(make(sys.argv[2:], int(sys.argv[1])))

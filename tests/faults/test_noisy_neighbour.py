@@ -20,36 +20,41 @@ SECONDS = 10 if LONG else 1.5
 BRIEF_KINDS = (  # one for each defence, since all of them take minutes
     *("tiny requests", "975 KB of short turns", "the same, over its rpm", "the same, out of budget", "60 MB of text"),
     *("30 MB of empty objects", "a form of 60 MB", "listing many items", "unfinished uploads", "chunks of one byte"),
+    *("listing models", "a revoked key", "streams of partial images", "refusals that quote the request"),
 )
 QUIET_BODIES = {"small": conversation(), "1.5 MB": conversation(text=b"Some words, and more. " * 68_000)}
 
 
-def run_noise(directory, port, *kinds):
-    return Process([sys.executable, "-u", "-m", "tests.faults.noise", port, *kinds], directory).start()
+def run(module, directory, port, *kinds):
+    return Process([sys.executable, "-u", "-m", f"tests.faults.{module}", port, *kinds], directory).start()
 
 
 @pytest.fixture(scope="module")
 def gateway(module_gateways, tmp_path_factory):
     """Each tenant has an upstream of its own, since it is the gateway that is on trial."""
     ports = {"quiet": free_port(), "noisy": free_port()}
-    sinks = [run_noise(tmp_path_factory.mktemp("sink"), port, "sink") for port in ports.values()]
+    sinks = [run("noisy_upstream", tmp_path_factory.mktemp("sink"), port) for port in ports.values()]
 
     def provider(name, type, port):
         endpoint = {"name": "e", "url": f"http://127.0.0.1:{port}/{name}/v1", "api_key": "dummy"}
         return {"name": name, "type": type, "endpoints": [endpoint]}
 
     gathering = ("together-6", "together-200")
+    types = {"claude": "anthropic", "gpt": "openai", "gemini": "gemini"}
     price = {"input": 1, "output": 1}
-    noisy_keys = ["noisy", {"key": "limited", "limits": {"rpm": 1}}, {"key": "broke", "budget": {"usd": 0.000001}}]
+    noisy_keys = ["noisy", {"key": "rich", "budget": {"usd": 1_000_000}}]
+    noisy_keys += [{"key": "limited", "limits": {"rpm": 1}}, {"key": "broke", "budget": {"usd": 0.000001}}]
     catalog = {
         "providers": [
             *(provider(name, "openai_compatible", port) for name, port in ports.items()),
             *(provider(name, "openai_compatible", ports["noisy"]) for name in gathering),
-            provider("claude", "anthropic", ports["noisy"]),
+            *(provider(name, type, ports["noisy"]) for name, type in types.items()),
         ],
         "models": [
             {"name": "chat", "targets": [{"provider": name} for name in ports], "price": price},
-            *({"name": name, "targets": [{"provider": name}], "price": price} for name in ("claude", *gathering)),
+            *({"name": name, "targets": [{"provider": name}], "price": price} for name in (*types, *gathering)),
+            *({"name": f"m{number}", "targets": [{"provider": "noisy"}], "price": price} for number in range(1000)),
+            {"name": "cached", "price": price, "targets": [{"provider": "noisy"}], "response_cache": {}},
             {
                 "name": "guarded",
                 "price": price,
@@ -59,7 +64,7 @@ def gateway(module_gateways, tmp_path_factory):
         ],
         "tenants": [
             {"name": "quiet", "keys": ["quiet"], "providers": ["quiet"], "limits": {"rpm": 100_000}},
-            {"name": "noisy", "keys": noisy_keys, "providers": ["noisy", "claude", *gathering]},
+            {"name": "noisy", "keys": noisy_keys, "providers": ["noisy", *types, *gathering]},
         ],
     }
     try:
@@ -96,7 +101,7 @@ async def test_a_quiet_tenant_is_served_beside_a_noisy_one(gateway, kind, tmp_pa
             waits[name].append(sum(process.cpu_times()[:2]) - before)
 
         await ask("small")  # it stays connected: until a request is read, no connection is known to be a tenant's
-        noise = run_noise(tmp_path, gateway.port, *kinds)
+        noise = run("noise", tmp_path, gateway.port, *kinds)
         try:
             await eventually(noise.stdout, "the noise to begin")
             ends = time.monotonic() + SECONDS * len(kinds)

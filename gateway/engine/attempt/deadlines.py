@@ -1,7 +1,9 @@
 """The timeouts of an attempt, on one timer that a stream's chunks never touch."""
 
 import asyncio
+import contextlib
 import math
+from collections.abc import Iterator
 from types import TracebackType
 
 from gateway.catalog.schema import Timeouts
@@ -16,6 +18,7 @@ class Deadlines:
     __slots__ = (
         "_began",
         "_cancels",
+        "_is_paused",
         "_loop",
         "_output_at",
         "_sink",
@@ -32,7 +35,7 @@ class Deadlines:
         self._timeouts, self._sink, self._streamed = timeouts, sink, streamed
         self._loop = asyncio.get_running_loop()
         self._began = self._output_at = self._loop.time()
-        self._stall = math.inf
+        self._stall, self._is_paused = math.inf, False
         self.heard_at: float | None = None  # when the stream last moved; None until its first output
         self.expired = ""
 
@@ -64,6 +67,20 @@ class Deadlines:
     def saw_output(self) -> None:
         self._output_at = self._loop.time()
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a wait on the tenant's share, which is not the upstream's doing. A stream's `total` goes on."""
+        since, self._is_paused = self._loop.time(), True
+        try:
+            yield
+        finally:
+            waited, self._is_paused = self._loop.time() - since, False
+            self._output_at += waited
+            if self.heard_at is None or not self._streamed:
+                self._began += waited
+            else:
+                self.heard_at += waited
+
     def _next_deadline(self) -> tuple[float, str]:
         timeouts = self._timeouts
         deadlines = [(self._began + timeouts.total, "total"), (self._output_at + self._stall, "stall")]
@@ -81,7 +98,9 @@ class Deadlines:
         if self._sink.blocked:  # the upstream is not being read
             self._output_at = now
         deadline, name = self._next_deadline()
-        if now < deadline:
+        if self._is_paused:
+            self._check_at(now + _CATCH_UP_SECONDS)
+        elif now < deadline:
             again = min(deadline, now + self._timeouts.idle)  # output may begin, and then stop, meanwhile
             self._check_at(max(again, now + 0.001))
         elif may_catch_up and now - due > PAUSED_SECONDS:  # the upstream's bytes may be waiting in the socket

@@ -4,12 +4,15 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from time import perf_counter
 
 from gateway.catalog.snapshot import Route
 from gateway.engine.admission import Admission
 from gateway.engine.attempt.deadlines import Deadlines
+from gateway.engine.attempt.reply_reading import StreamFeed, read_whole, work_on_reply
 from gateway.engine.context import Ending
+from gateway.engine.work_queue import LARGE
 from gateway.errors import GatewayError
 from gateway.transport import (
     EVENT_STREAM,
@@ -26,18 +29,19 @@ from gateway.transport import (
 from providers.background_responses import read_status
 from providers.credentials import CredentialError
 from providers.exchange import Exchange, estimated_count
-from providers.failures import Failure, FailureKind, Scope, broken
+from providers.failures import Failure, FailureKind, Scope, gave_up
 from providers.formats.common.converted import restream
 from providers.formats.common.relay import Relay
-from providers.upstreams.base import ProviderAdapter
 from providers.upstreams.registry import interpret
 from providers.usage import Usage, best_evidence
 
 MAX_REPLY_BYTES = 256 << 20  # one that is not streamed: a full batch of embeddings is half of this
 MAX_ERROR_BYTES = 1 << 20
+MAX_RETURNED_ERROR_BYTES = 16 << 10  # of a longer one, which quotes the request, the client gets the message alone
 MAX_OPENING_BYTES = 4 << 20  # events held back before real output
 USAGE_WAIT_SECONDS = 5.0  # after a finish reason, for the usage and the terminal event
 _ERROR_BODY_SECONDS = 5.0
+_ERROR_WEIGHT = 4  # of its bytes, against a reply's: a validator lists a fault for each message
 _ESTIMATE_MARGIN = 1.25  # by which the estimate of a prompt may be too high
 _UPSTREAM_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _RETURNED_HEADERS = ("x-codex-turn-state", "content-disposition")
@@ -53,7 +57,9 @@ class Attempt:
         self._admission, self._request, self._exchange, self._sink = admission, admission.request, exchange, sink
         self._streamed, self._is_opaque = exchange.streamed, self._request.call.surface.opaque
         self._deadlines = Deadlines(route.endpoint.provider.timeouts, sink, exchange.streamed)
+        self._share = self._request.arrival.share
         self._relay: Relay | None = None
+        self._feed: StreamFeed | None = None
         self._awaits_usage = False  # the client has the finish reason
         self._usage: Usage | None = None
         self._output_estimate = 0
@@ -74,7 +80,9 @@ class Attempt:
         result = self._silent_overflow() or await self._send()
         if isinstance(result, Ending):
             return result
-        failure, call = interpret(self.route.endpoint.adapter, result), self._request.call
+        failure, call = await self._share.run_on(0, interpret, self.route.endpoint.adapter, result), self._request.call
+        if len(failure.body) > MAX_RETURNED_ERROR_BYTES:
+            failure = replace(failure, body=b"")
         if failure.kind is FailureKind.UNSUPPORTED and call.surface.counts_tokens:  # this server has no such route
             return Ending(estimated_count(call).body)
         return failure
@@ -126,20 +134,20 @@ class Attempt:
             return Failure(FailureKind.TIMEOUT, f"ran into the {expired} timeout of {getattr(timeouts, expired):g} s")
         except (ClientGone, asyncio.CancelledError) as error:
             is_shutdown = isinstance(error, asyncio.CancelledError) and self._sink.connected
-            if response and self._relay and self.started and not is_shutdown:
-                await self._read_on(response, self._relay)
+            if self._feed and self._relay and self.started and not is_shutdown:
+                await self._read_on(self._feed, self._relay)
             raise
         finally:
             if response is not None:
                 response.close(linger=self.complete)
 
-    async def _read_on(self, response: UpstreamResponse, relay: Relay) -> None:
+    async def _read_on(self, feed: StreamFeed, relay: Relay) -> None:
         """A client that leaves with what may be the whole answer is charged its real usage, if that comes next."""
         with contextlib.suppress(UpstreamError, TimeoutError):
             async with asyncio.timeout(USAGE_WAIT_SECONDS):
-                while relay.may_be_whole() and not (relay.done or relay.failure) and (chunk := await response.read()):
-                    relay.feed(chunk)
-        if relay.finished and not (relay.done or relay.failure):
+                while feed.is_busy or (not (relay.done or relay.failure) and (feed.unfed or relay.may_be_whole())):
+                    await feed.next()
+        if relay.finished and not (relay.done or relay.failure or feed.is_busy):
             relay.finish()
         self.complete = relay.done and not relay.failure
 
@@ -176,36 +184,50 @@ class Attempt:
 
     async def _receive(self, response: UpstreamResponse) -> Ending | Failure:
         if not 200 <= response.status < 300:
-            return await _refusal(response, self.route.endpoint.adapter)
+            return await self._read_error(response)
         content_type = response.headers.get("content-type", JSON)
         is_json, is_events = "json" in content_type and "ndjson" not in content_type, EVENT_STREAM in content_type
         if (is_events and self._is_opaque) or (self._streamed and not is_json and not self._is_opaque):
             return await self._stream(response, self._exchange.relay(), content_type if is_events else EVENT_STREAM)
         if self._is_opaque and not is_json:
             return await self._stream(response, _Bytes(), content_type)
-        body, is_all = await response.read_up_to(MAX_REPLY_BYTES)
-        if not is_all:
-            return broken(f"sent a reply of over {MAX_REPLY_BYTES >> 20} MiB")
-        reply = await self._request.arrival.share.run_on(len(body), self._exchange.read, body)
+        share, deadlines = self._share, self._deadlines
+        if len(body := await read_whole(response, MAX_REPLY_BYTES, share, deadlines)) > MAX_REPLY_BYTES:
+            return gave_up(f"sent a reply of over {MAX_REPLY_BYTES >> 20} MiB")
+        reply = await work_on_reply(share, deadlines, len(body), self._exchange.read, body)
         if self._streamed and not (self._is_opaque or reply.failure):
             call = self._request.call
-            reply = await self._request.arrival.share.run_on(
-                len(body), restream, call.surface.restream, call.outline, reply
+            reply = await work_on_reply(
+                share, deadlines, len(body), restream, call.surface.restream, call.outline, reply
             )
             content_type = EVENT_STREAM
         else:
             content_type = self._exchange.content_type or (content_type if is_json else JSON)
+        status = None
+        if self._admission.bill.in_background:
+            status = await work_on_reply(share, deadlines, len(body), read_status, body)
         self._usage, self._output_estimate = reply.usage, reply.output_estimate
         if reply.failure:
             self.billed = _has_output(reply.usage) and not reply.failure.status
             return reply.failure
         self.started = self.complete = True
-        if self._admission.bill.in_background and (status := read_status(body)) and not status.has_ended:
+        if status and not status.has_ended:
             self._admission.bill.goes_on(self.route, status.id)
         self._output_begins(response.headers)
         if reply.state_ids:
             self._note_ownership(reply.state_ids)
         return Ending(reply.body, content_type)
+
+    async def _read_error(self, response: UpstreamResponse) -> Failure:
+        try:
+            async with asyncio.timeout(_ERROR_BODY_SECONDS):
+                body = await read_whole(response, MAX_ERROR_BYTES, self._share, self._deadlines)
+        except (UpstreamError, TimeoutError):
+            body = b""  # the status says enough
+        size, classify = len(body) * _ERROR_WEIGHT, self.route.endpoint.adapter.classify
+        return await work_on_reply(
+            self._share, self._deadlines, size, classify, response.status, body[:MAX_ERROR_BYTES], response.headers
+        )
 
     def _output_begins(self, headers: Mapping[str, str]) -> None:
         """Real output has come, and is about to reach the client."""
@@ -224,10 +246,12 @@ class Attempt:
     async def _stream(self, response: UpstreamResponse, relay: Relay, content_type: str) -> Ending | Failure:
         self._relay = relay
         sink, deadlines = self._sink, self._deadlines
+        feed = self._feed = StreamFeed(response, relay, self._share, deadlines)
         now = asyncio.get_running_loop().time
 
         def pass_on(chunk: bytes) -> bytes | None:
-            output = relay.feed(chunk)
+            if (output := feed.now(chunk)) is None:
+                return b""
             if relay.done or relay.failure or relay.state_ids or not sink.write_now(output):
                 return output
             deadlines.heard_at = now()
@@ -237,9 +261,9 @@ class Attempt:
 
         opening = bytearray()
         while True:
-            output = await response.flow(pass_on) if self.started else b""
+            output = await response.flow(pass_on) if self.started and not (feed.unfed or relay.held > LARGE) else b""
             if not self.started or not (output or relay.done or relay.failure or relay.state_ids):
-                output = relay.feed(chunk) if (chunk := await response.read()) else relay.finish()
+                output = await feed.next()
             if not self.started:
                 if failure := relay.failure:
                     # A stream's opening may count a first token, so here only a model that gave up has been billed.
@@ -248,7 +272,7 @@ class Attempt:
                 opening += output
                 if not (relay.started or relay.finished or relay.done):
                     if len(opening) > MAX_OPENING_BYTES:
-                        return broken("sent too much without any output")
+                        return gave_up("sent too much without any output")
                     continue
                 output, opening = bytes(opening), bytearray()
                 self.started, self._exchange.body = True, b""  # no failover from here on, so no need of the body
@@ -281,15 +305,6 @@ def _has_output(usage: Usage | None) -> bool:
 
 def _overloaded(error: LocalError) -> GatewayError:
     return GatewayError("overloaded", f"This replica {error.cause}. Try again.", retry_after=1)
-
-
-async def _refusal(response: UpstreamResponse, adapter: ProviderAdapter) -> Failure:
-    try:
-        async with asyncio.timeout(_ERROR_BODY_SECONDS):
-            body, _ = await response.read_up_to(MAX_ERROR_BYTES)
-    except (UpstreamError, TimeoutError):
-        body = b""  # the status says enough
-    return adapter.classify(response.status, body, response.headers)
 
 
 class _Bytes(Relay):

@@ -8,9 +8,8 @@ import orjson
 
 from providers.failures import Failure, as_text, broken, classify
 from providers.formats.chat.usage import read_usage
-from providers.formats.common import json_parsing, sse
+from providers.formats.common import large_replies, sse
 from providers.formats.common.finish_reasons import finish_failure
-from providers.formats.common.ir import InvalidRequest
 from providers.formats.common.relay import EventRelay, Reply
 from providers.usage import BYTES_PER_TOKEN, Usage
 
@@ -28,8 +27,8 @@ def is_error(document: dict[str, Any]) -> bool:
 def read_reply(body: bytes, read: ReadUsage = read_usage) -> Reply:
     """Look into a whole JSON reply for an error and for usage."""
     try:
-        document = json_parsing.loads(body)  # a batch of embeddings may be 100 MB of numbers
-    except (ValueError, RecursionError, InvalidRequest):
+        document = large_replies.loads(body)
+    except (ValueError, RecursionError):
         return Reply(body, failure=broken("sent a reply that is not JSON"))
     if type(document) is not dict:
         return Reply(body)
@@ -109,8 +108,8 @@ class ChatRelay(EventRelay):
             self.done = True
             return event.raw
         try:
-            document = orjson.loads(event.data)
-        except orjson.JSONDecodeError:
+            document = large_replies.loads(event.data)
+        except (ValueError, RecursionError):
             document = None
         if type(document) is not dict:
             self.failure = broken("sent an event that is not a JSON object")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from providers.failures import broken
+from providers.failures import broken, gave_up
 from providers.formats.chat.relay import choice_failure
 from providers.formats.chat.usage import read_usage
 from providers.formats.common import reasoning_tokens
@@ -144,7 +144,7 @@ class ChatReader(ReplyReader):
         # Some servers give every call the same index, or none.
         if call is None or (id and call.id and id != call.id and function.get("name")):
             if len(self._calls) + len(self._waiting) > MAX_BLOCKS:
-                raise ReplyFailed(broken("sent a reply over the size limit"))
+                raise ReplyFailed(gave_up("sent a reply over the size limit"))
             call = self._calls[index] = _Call()
             self._waiting.append(call)
         call.id = call.id or id or ""
@@ -163,7 +163,7 @@ class ChatReader(ReplyReader):
     def _hold(self, pieces: list[str], text: str) -> None:
         self._held += len(string(text))
         if self._held > MAX_REPLY_CHARS:
-            raise ReplyFailed(broken("sent a reply over the size limit"))
+            raise ReplyFailed(gave_up("sent a reply over the size limit"))
         pieces.append(text)
 
     def _start(self, call: _Call) -> None:
@@ -202,7 +202,7 @@ class ChatWriter(ReplyWriter):
         self._calls = 0
 
     def _send(self, delta: Json, reason: str | None = None) -> None:
-        self.out.append(self._chunk + dumps({"index": 0, "delta": delta, "finish_reason": reason}) + b"]}\n\n")
+        self.out += self._chunk, self.written({"index": 0, "delta": delta, "finish_reason": reason}), b"]}\n\n"
 
     def on_begin(self) -> None:
         self._send({"role": "assistant", "content": ""})

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from providers.failures import Failure, broken, classify
-from providers.formats.common import sse
-from providers.formats.common.ir import Json
+from providers.formats.common import large_replies, piecewise, sse
+from providers.formats.common.ir import InvalidRequest, Json
 from providers.formats.common.relay import EventRelay, Framing, Reply
 from providers.formats.common.reply_events import BlockKind, ReplyContext, ReplyFailed, ReplyReader, dumps, loads
 from providers.formats.common.surface import Surface
 
-_WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+_WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, RecursionError, InvalidRequest)
 
 
 def _failure(error: Exception) -> Failure:
@@ -23,13 +23,13 @@ def read_reply(reader: ReplyReader, body: bytes) -> Reply:
     try:
         if body.startswith((b"data:", b"event:", b":")):  # a server that always streams
             return _folded(reader, body)
-        document = loads(body)
+        document = large_replies.loads(body, loads)
         first = document[0] if type(document) is list else document
         if first.get("error") or first.get("object") == "error":
             return Reply(body, failure=classify(200, body))
         reader.whole(document)
         reader.end()
-        output = dumps(writer.whole())
+        output = piecewise.dumps(writer.whole(), dumps, len(body))
     except (ReplyFailed, *_WRONG_SHAPE) as error:
         return Reply(body, writer.usage, _failure(error))
     return Reply(output, writer.usage, None, writer.output_estimate(), tuple(writer.state_ids))
@@ -55,14 +55,15 @@ def written_text(surface: Surface, reply: bytes) -> str:
 def restream(as_stream: Callable[[Json, Json], bytes], request: Json, reply: Reply) -> Reply:
     """A whole reply, in the client's format, for a client that asked for a stream."""
     try:
-        return replace(reply, body=as_stream(loads(reply.body), request))
+        return replace(reply, body=as_stream(large_replies.loads(reply.body, loads), request))
     except _WRONG_SHAPE as error:
         return replace(reply, failure=_failure(error))
 
 
 def rewritten(write: Callable[[Json], Json], reply: Reply) -> Reply:
     try:
-        return replace(reply, body=dumps(write(loads(reply.body))))
+        written = write(large_replies.loads(reply.body, loads))
+        return replace(reply, body=piecewise.dumps(written, dumps, len(reply.body)))
     except _WRONG_SHAPE as error:
         return replace(reply, failure=_failure(error))
 
@@ -78,19 +79,26 @@ class ConvertedRelay(EventRelay):
             return b""
         read, writer = self._reader.event, self._writer
         try:
+            if len(block) > piecewise.PIECE:
+                self._read_events(block)
+                return self._drain()
             for frame in block[:-2].split(b"\n\n"):
                 # Nearly every event is one line of JSON, perhaps after its name, which the JSON repeats.
                 head, _, data = frame.partition(b"data: {")
                 if data and 10 not in data and (not head or _is_plain_name(head)):
                     read(loads(b"{" + data))
                 else:
-                    for event in sse.events(frame):
-                        self.on_event(event)
+                    self._read_events(frame)
                 if writer.ended:
                     break
         except (ReplyFailed, *_WRONG_SHAPE) as error:
             self.failure = _failure(error)
         return self._drain()
+
+    def _read_events(self, block: bytes) -> None:
+        for event in sse.events(block):
+            if not self._writer.ended:
+                self.on_event(event)
 
     def on_event(self, event: sse.Event) -> bytes:
         if event.name == b"error":
@@ -98,7 +106,7 @@ class ConvertedRelay(EventRelay):
         if not event.data:
             self._writer.ping()
         elif event.data.strip() != b"[DONE]":
-            self._reader.event(loads(event.data))
+            self._reader.event(large_replies.loads(event.data, loads))
         elif self._reader.complete or self._reader.ends_at_done:
             self._reader.end()
         return b""
@@ -121,7 +129,7 @@ class ConvertedRelay(EventRelay):
         if writer.state_ids:
             self.state_ids += writer.state_ids
             writer.state_ids.clear()
-        output = b"".join(writer.out)
+        output = writer.out[0] if len(writer.out) == 1 else piecewise.join_bytes(writer.out)
         writer.out.clear()
         return output
 

@@ -11,6 +11,7 @@ from providers.formats.common.history_bytes import Span, split_around
 
 # Values stay undecoded, so that order, escapes and integers of any size survive.
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_BYTES_PER_COMMA = 8
 _join = msgspec.json.Encoder().encode
 
 
@@ -47,10 +48,17 @@ def edit(
 
 
 def smallest(fields: dict[str, Any], room: int, size: int) -> dict[str, Any]:
-    """As many of them as fit in `room` bytes. They are from a body of `size` bytes."""
-    if size <= room:
+    """As many of them as fit in `room` bytes. They are from a body of `size` bytes.
+
+    Small values are slow to write, so each comma counts as several bytes.
+    """
+
+    def weight(text: bytes) -> int:
+        return len(text) if len(text) > room else len(text) + _BYTES_PER_COMMA * text.count(b",")
+
+    if size * (1 + _BYTES_PER_COMMA // 2) <= room:
         return fields
-    sizes = {name: len(piecewise.dumps(value, _join, size)) for name, value in fields.items()}
+    sizes = {name: weight(piecewise.dumps(value, _join, size)) for name, value in fields.items()}
     return {name: fields[name] for name in sorted(sizes, key=sizes.__getitem__) if (room := room - sizes[name]) >= 0}
 
 

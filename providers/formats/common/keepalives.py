@@ -1,8 +1,6 @@
 """Tells a stream's real output from what servers send only to keep a connection open."""
 
-import orjson
-
-from providers.formats.common import sse
+from providers.formats.common import large_replies, sse
 
 _KEEPALIVE_TYPES = ("ping", "keepalive", "response.in_progress", "response.queued")
 
@@ -15,8 +13,8 @@ def _is_keepalive(event: sse.Event) -> bool:
     if not event.data:  # a comment
         return True
     try:
-        document = orjson.loads(event.data)
-    except orjson.JSONDecodeError:
+        document = large_replies.loads(event.data)
+    except (ValueError, RecursionError):
         return event.name == b"ping"
     if type(document) is not dict:
         return False

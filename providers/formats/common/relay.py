@@ -7,8 +7,8 @@ from typing import ClassVar, Protocol
 
 from msgspec import Struct
 
-from providers.failures import Failure, broken
-from providers.formats.common import keepalives, sse
+from providers.failures import Failure, broken, gave_up
+from providers.formats.common import keepalives, piecewise, sse
 from providers.usage import Usage
 
 # In the formats whose output is a list of items, the finish reason comes only with the usage, after the last item.
@@ -39,6 +39,7 @@ class Relay(ABC):
         self.failure: Failure | None = None
         self.usage: Usage | None = None  # as far as reported; final only when `done`
         self.state_ids: list[str] = []  # what the upstream now holds for the caller; the caller empties it
+        self.held = 0  # bytes of an event that has not all come
         self.on_output: Callable[[], None] | None = None  # if set, it hears of all that is not a keep-alive
 
     @abstractmethod
@@ -65,6 +66,8 @@ class Relay(ABC):
 class Framing(Protocol):
     """Turns an upstream's bytes into whole server-sent events."""
 
+    held: int  # bytes of an event that has not all come
+
     def feed(self, chunk: bytes) -> bytes: ...
 
     def rest(self) -> bytes: ...
@@ -84,8 +87,9 @@ class EventRelay(Relay):
         try:
             block = self._framer.feed(chunk)
         except sse.EventTooLarge:
-            self.failure = broken("sent an event over the size limit")
+            self.failure = gave_up("sent an event over the size limit")
             return b""
+        self.held = self._framer.held
         if self.on_output and keepalives.has_output(block):
             self.on_output()
         if not block:
@@ -94,6 +98,8 @@ class EventRelay(Relay):
         return self.on_block(block)
 
     def may_be_whole(self) -> bool:
+        if len(self._last_block) > piecewise.PIECE:  # only what repeats a whole item is that long
+            return True
         last_event = self._last_block.rstrip().rpartition(b"\n\n")[2]
         return self.finished or _ITEM_END.search(last_event) is not None
 

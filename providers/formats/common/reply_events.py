@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from providers.failures import Failure, broken, classify, gave_up
+from providers.formats.common import piecewise
 from providers.formats.common.finish_reasons import finish_failure
 from providers.formats.common.ir import MARKDOWN_IMAGE, ClientTool, Json
 from providers.formats.common.reasoning_tokens import MARK, ReasoningSignature
@@ -56,6 +57,16 @@ class ReplyFailed(Exception):
 
 def reported(error: object) -> ReplyFailed:
     return ReplyFailed(classify(200, dumps(error)))
+
+
+def data_url(media_type: str, data: object) -> str:
+    return piecewise.join("", [f"data:{media_type};base64,", string(data)])
+
+
+def split_data_url(url: str) -> tuple[str, str]:
+    """Its media type and its data."""
+    end = url.index(";base64,")
+    return url[len("data:") : end], piecewise.after(url, end + len(";base64,"))
 
 
 def string(value: object) -> str:
@@ -147,7 +158,7 @@ class ReplyWriter(ABC):
             self.state_ids.append(signature.fingerprint())
             self._signature_chars += len(signature.data)
             if self._signature_chars > MAX_REPLY_CHARS:
-                raise ReplyFailed(broken("sent a reply over the size limit"))
+                raise ReplyFailed(gave_up("sent a reply over the size limit"))
         self.close()
 
     def image(self, url: str) -> None:
@@ -162,8 +173,8 @@ class ReplyWriter(ABC):
             self._open(Block(BlockKind.IMAGE, url=url))
         else:  # not through `delta`, which would count it as written text
             self._open(Block(BlockKind.TEXT))
-            self._pieces.append(text := f"{MARKDOWN_IMAGE}{url})")
-            self.out.append(self._head + dumps(text) + self._tail)
+            self._pieces.append(text := piecewise.join("", [MARKDOWN_IMAGE, url, ")"]))
+            self.out += self._head, self.written(text), self._tail
         self.close()
 
     def call(self, id: str | None, name: str) -> None:
@@ -203,7 +214,7 @@ class ReplyWriter(ABC):
             raise TypeError
         self.size += len(text)
         if self.size > MAX_REPLY_CHARS:
-            raise ReplyFailed(broken("sent a reply over the size limit"))
+            raise ReplyFailed(gave_up("sent a reply over the size limit"))
         self._pieces.append(text)
         if self._head:
             self.out.append(self._head + dumps(text) + self._tail)
@@ -212,10 +223,14 @@ class ReplyWriter(ABC):
         self.begin()
         self.close()
         if len(self.blocks) >= MAX_BLOCKS:
-            raise ReplyFailed(broken("sent a reply over the size limit"))
+            raise ReplyFailed(gave_up("sent a reply over the size limit"))
         self.blocks.append(block)
         self._block, self._kind, self._pieces = block, block.kind, block.pieces
         self._head, self._tail = self.on_open(block)
+
+    def written(self, value: Any) -> bytes:
+        """As JSON, for what may hold an image or the whole text."""
+        return piecewise.dumps(value, dumps, self.size + self._image_chars)
 
     def new_call_id(self) -> str:
         return f"call_{MARK}{self.context.id[:16]}_{len(self.blocks)}"

@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 import orjson
 
 from providers.failures import Failure, as_text, broken, classify
-from providers.formats.common import sse
+from providers.formats.common import large_replies, sse
 from providers.formats.common.relay import EventRelay, Framing
 from providers.usage import BYTES_PER_TOKEN
 
 
 def document(data: bytes) -> dict[str, Any] | None:
     try:
-        value = orjson.loads(data)
-    except orjson.JSONDecodeError:
+        value = large_replies.loads(data)
+    except (ValueError, RecursionError):
         return None
     return value if type(value) is dict else None
 

@@ -25,6 +25,7 @@ class Framer:
     def __init__(self) -> None:
         self._pending = bytearray()
         self._damaged = False
+        self.held = 0
 
     def feed(self, chunk: bytes) -> bytes:
         if self._damaged:
@@ -53,6 +54,7 @@ class Framer:
             del self._pending[:start]
         elif start < len(chunk):
             self._pending += chunk[start:]
+        self.held = len(self._pending)
         return b"".join(events)
 
     def rest(self) -> bytes:

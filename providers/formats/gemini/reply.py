@@ -15,9 +15,11 @@ from providers.formats.common.reply_events import (
     ReplyReader,
     ReplyWriter,
     StopReason,
+    data_url,
     dumps,
     loads,
     reported,
+    split_data_url,
     string,
 )
 from providers.formats.gemini import fields, signatures
@@ -69,7 +71,7 @@ class GeminiReader(ReplyReader):
             return
         if media := part.get("inlineData"):
             if not part.get("thought"):  # the drafts that it makes while it thinks are not the answer
-                writer.image(f"data:{string(media['mimeType'])};base64,{string(media['data'])}")
+                writer.image(data_url(string(media["mimeType"]), media["data"]))
             return
         if (text := part.get("text")) and part.get("thought"):
             writer.reasoning(text)
@@ -121,7 +123,7 @@ class GeminiWriter(ReplyWriter):
             if text and self._shows_thoughts:
                 self._parts.append({"text": text, "thought": True})
         elif block.kind is BlockKind.IMAGE:
-            mime, _, data = block.url.removeprefix("data:").partition(";base64,")
+            mime, data = split_data_url(block.url)
             self._send({"inlineData": {"mimeType": mime, "data": data}})
         elif (arguments := _object(text)) is None:
             self._has_broken_call = True
@@ -132,7 +134,7 @@ class GeminiWriter(ReplyWriter):
 
     def _send(self, part: Json) -> None:
         self._parts.append(part)
-        self.out.append(sse.encode(dumps(self._reply([part]))))
+        self.out.append(sse.encode(self.written(self._reply([part]))))
 
     def on_end(self) -> None:
         """SDKs leave a reply out of their history if one of its events has no part, so the last has an empty one.

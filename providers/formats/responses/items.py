@@ -4,9 +4,10 @@ import re
 import secrets
 from collections.abc import Mapping, Sequence
 
+import msgspec
 import orjson
 
-from providers.formats.common import sse
+from providers.formats.common import piecewise, sse
 from providers.formats.common.ir import InvalidRequest, Json
 from providers.formats.common.reasoning_tokens import MARK
 from providers.formats.common.typed_relay import child, dicts, document
@@ -19,6 +20,7 @@ _HAS_RESPONSE = re.compile(rb'"response": ?\{')  # inside a string, its quotes w
 _SHORT_ITEM_ID = re.compile(rb'id": ?"(?:msg|rs|fc)_(?:resp_)?[0-9_]{1,12}(?=")')  # Ollama draws one of a million
 _ID_FIELD = re.compile(rb'("(?:item_|response_)?id": ?)("[^"]{1,256}")')
 _AFTER_REASONING = ("message", "function_call", "custom_tool_call")
+_fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _FINISHED = ("completed", "incomplete")
 
 
@@ -129,20 +131,34 @@ def with_fields(data: bytes, fields: Json, *, streamed: bool, unique: str = "") 
     """
 
     def changed(response: Json) -> Json:
-        is_renamed = unique and MARK not in str(response.get("id"))
+        is_renamed = unique and MARK.encode() not in bytes(response.get("id", b""))
         return response | fields | ({"id": f"resp_{MARK}{unique}"} if is_renamed else {})
 
     if unique:
-        data = _SHORT_ITEM_ID.sub(lambda found: b"%b_u%b" % (found[0], unique.encode()), data)
+        suffix = b"_u" + unique.encode()
+        data = piecewise.replaced(data, ((found.end(), found.end(), suffix) for found in _SHORT_ITEM_ID.finditer(data)))
     if not streamed:
-        return orjson.dumps(changed(response)) if (response := document(data)) else data
+        return _written(changed(response), data) if (response := _one_level(data)) else data
     if not _HAS_RESPONSE.search(data):
         return data
     edited = []
     for event in sse.events(data):
-        content = document(event.data) if _HAS_RESPONSE.search(event.data) else None
-        if content and (response := child(content, "response")):
-            edited.append(sse.encode(orjson.dumps(content | {"response": changed(response)}), event.name))
+        content = _one_level(event.data) if _HAS_RESPONSE.search(event.data) else {}
+        if response := _one_level(content.get("response", b"")):
+            one_line = _written(content | {"response": changed(response)}, data).replace(b"\n", b" ")
+            edited.append(sse.encode(one_line, event.name))
         else:
             edited.append(event.raw)
-    return b"".join(edited)
+    return piecewise.join_bytes(edited)
+
+
+def _one_level(text: bytes | msgspec.Raw) -> Json:
+    """An object's fields, unparsed: its output may have millions of values. Nothing if it is not an object."""
+    try:
+        return _fields_of(text)
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _written(fields: Json, source: bytes) -> bytes:
+    return piecewise.dumps(fields, msgspec.json.encode, len(source))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from providers.failures import broken
+from providers.failures import gave_up
 from providers.formats.common import reasoning_tokens, sse
 from providers.formats.common.ir import Json
 from providers.formats.common.reasoning_tokens import MARK, ReasoningSignature
@@ -15,9 +15,11 @@ from providers.formats.common.reply_events import (
     ReplyReader,
     ReplyWriter,
     StopReason,
+    data_url,
     dumps,
     loads,
     reported,
+    split_data_url,
     string,
 )
 from providers.formats.common.tool_history import is_object
@@ -95,7 +97,7 @@ class ResponsesReader(ReplyReader):
             return
         if key != self._item and writer.in_call():
             if len(self._late) >= MAX_BLOCKS:
-                raise ReplyFailed(broken("sent a reply over the size limit"))
+                raise ReplyFailed(gave_up("sent a reply over the size limit"))
             self._late.append(item)
             return
         match item["type"]:
@@ -112,7 +114,7 @@ class ResponsesReader(ReplyReader):
                     if text := part.get("text") or part.get("refusal"):
                         writer.text(text)
             case "image_generation_call" if item.get("result"):
-                writer.image(f"data:image/{item.get('output_format') or 'png'};base64,{item['result']}")
+                writer.image(data_url(f"image/{item.get('output_format') or 'png'}", item["result"]))
             case "reasoning":
                 texts = item.get("content") or item.get("summary") or ()
                 if not self._filled and (text := "\n\n".join(part["text"] for part in texts)):
@@ -162,7 +164,8 @@ class ResponsesWriter(ReplyWriter):
 
     def _send(self, kind: str, **fields: object) -> None:
         name = f"response.{kind}"
-        self.out.append(sse.encode(dumps({"type": name, **fields, "sequence_number": self._sequence}), name.encode()))
+        data = self.written({"type": name, **fields, "sequence_number": self._sequence})
+        self.out.append(sse.encode(data, name.encode()))
         self._sequence += 1
 
     def delta(self, text: str) -> None:
@@ -268,5 +271,5 @@ def _part(block: Block) -> Json:
 def _image(url: str, status: str) -> Json:
     if status == "in_progress":
         return {"status": status, "result": None}
-    kind, _, data = url.removeprefix("data:image/").partition(";base64,")
-    return {"status": "completed", "result": data, "output_format": kind}
+    kind, data = split_data_url(url)
+    return {"status": "completed", "result": data, "output_format": kind.removeprefix("image/")}
