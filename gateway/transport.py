@@ -133,6 +133,9 @@ class UpstreamResponse(Protocol):
     async def flow(self, on_chunk: Callable[[bytes], bytes | None]) -> bytes:
         """Hand each piece to `on_chunk` until the body ends, or it returns output that it could not deal with."""
 
+    def pause(self) -> None:
+        """Leave what comes in the socket until the next read, where it costs nothing."""
+
     def close(self, *, linger: bool = False) -> None:
         """With `linger`, allow a moment for the last bytes, so that the connection can be used again."""
 

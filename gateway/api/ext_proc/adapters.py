@@ -123,6 +123,9 @@ class EnvoyResponse:
                 return output
         return b""
 
+    def pause(self) -> None:
+        """Its messages are held back once enough of them are unread."""
+
     def close(self, *, linger: bool = False) -> None:
         """The connection is Envoy's, which ends it along with the reply."""
 

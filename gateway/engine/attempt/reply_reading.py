@@ -55,6 +55,7 @@ class StreamFeed:
         relay, share = self._relay, self._share
         if len(chunk) + relay.held > _SLICE or not share.may_relay(len(chunk)):
             self.unfed = chunk
+            self._response.pause()
             return None
         if len(output := relay.feed(chunk)) > _SLICE:  # such as a last event, which repeats the whole reply
             share.may_relay(len(output))

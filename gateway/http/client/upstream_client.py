@@ -51,7 +51,7 @@ class _CrossedReply(aiohttp.ClientConnectionError):
 class Response:
     """An UpstreamResponse. Its connection goes back to the pool when the body has all come."""
 
-    __slots__ = ("_pool", "connection", "content", "headers", "status")
+    __slots__ = ("_paused", "_pool", "connection", "content", "headers", "status")
 
     def __init__(
         self,
@@ -63,6 +63,7 @@ class Response:
     ) -> None:
         self.connection: PooledConnection | None = connection
         self._pool, self.status, self.headers, self.content = pool, status, headers, content
+        self._paused: asyncio.Transport | None = None
         content.on_eof(self._release)
 
     async def __aenter__(self) -> Self:
@@ -72,6 +73,8 @@ class Response:
         self.close()
 
     async def read(self) -> bytes:
+        if self._paused:
+            self._resume()
         try:
             return await self.content.readany()
         except _NETWORK_ERRORS:
@@ -88,6 +91,7 @@ class Response:
         return b"".join(pieces), True
 
     async def flow(self, on_chunk: Callable[[bytes], bytes | None]) -> bytes:
+        self._resume()
         transport = self.connection.transport if self.connection else None
         if transport is None or transport.is_closing():
             return b""
@@ -96,10 +100,21 @@ class Response:
         except _NETWORK_ERRORS:
             raise UpstreamError(_DROPPED) from None
 
+    def pause(self) -> None:
+        if self.connection and (transport := self.connection.transport) and transport.is_reading():
+            transport.pause_reading()
+            self._paused = transport
+
+    def _resume(self) -> None:
+        transport, self._paused = self._paused, None
+        if transport and not transport.is_closing():
+            transport.resume_reading()
+
     def close(self, *, linger: bool = False) -> None:
         if not (connection := self.connection):
             return
         if linger:
+            self._resume()
             asyncio.get_running_loop().call_later(_LINGER_SECONDS, self.close)
         else:
             self.connection = None
@@ -108,6 +123,8 @@ class Response:
     def _release(self) -> None:
         if connection := self.connection:
             self.connection = None
+            if self._paused:
+                self._resume()
             self._pool.put(connection)
 
 

@@ -12,6 +12,8 @@ from providers.formats.common.surface import StreamForm
 from providers.formats.registry import DEFAULT_SURFACE
 
 _COMMENT = b": keep-alive\n\n"
+_PIECE = 1 << 20  # bytes in one write, since aiohttp copies what it is given
+_BETWEEN_PIECES = 0.004  # seconds, for other requests
 _LOOKS = 4  # in each keep-alive period
 
 
@@ -93,12 +95,18 @@ class HttpSink:
         return True
 
     async def write(self, data: bytes) -> None:
+        await self._write(self.form.frame(data) if self.form else data)
+
+    async def _write(self, data: bytes) -> None:
         assert self._stream is not None
         self.blocked, self._silent_looks = True, 0
         try:
-            await self._stream.write(self.form.frame(data) if self.form else data)
-            if self._protocol.writing_paused:
-                await self._request.writer.drain()
+            for start in range(0, len(data), _PIECE):
+                if start:
+                    await asyncio.sleep(_BETWEEN_PIECES)
+                await self._stream.write(data[start : start + _PIECE])
+                if self._protocol.writing_paused:
+                    await self._request.writer.drain()
         except ConnectionError:
             raise ClientGone from None
         self.blocked = False
@@ -107,13 +115,20 @@ class HttpSink:
         self.stop_keeping_alive()
         if self.form:
             data, content_type = self.form.frame(data) + self.form.end(), self.form.content_type
-        if self._stream is None:
+        if self._stream is None and len(data) <= _PIECE:
             self._send_whole(200, data, content_type)
             return
         self._ended = True
         try:
+            if self._stream is None:
+                self.headers |= {"content-type": content_type, "content-length": str(len(data))}
+                self._stream = web.StreamResponse(headers=self.headers)
+                await self._stream.prepare(self._request)
+            if len(data) > _PIECE:
+                await self._write(data)
+                data = b""
             await self._stream.write_eof(data)
-        except ConnectionError:
+        except (ConnectionError, ClientGone):
             self.abort()
 
     async def fail(self, error: GatewayError) -> None:
