@@ -52,14 +52,20 @@ class EditingSink(_PassingSink):
 
     def __init__(self, inner: ReplySink, edit: Callable[[bytes], bytes], share: Share) -> None:
         super().__init__(inner)
-        self._edit, self._share = edit, share
+        self._edit, self._share, self._is_editing = edit, share, False
+
+    @property
+    def blocked(self) -> bool:
+        return self._is_editing or self._inner.blocked
 
     def write_now(self, data: bytes) -> bool:
         return len(data) <= SMALL_BODY and self._inner.write_now(self._edit(data))
 
     async def write(self, data: bytes) -> None:
-        is_long = len(data) > SMALL_BODY
-        await self._inner.write(await self._share.run_on(len(data), self._edit, data) if is_long else self._edit(data))
+        self._is_editing = True
+        data = await self._share.run_on(len(data), self._edit, data) if len(data) > SMALL_BODY else self._edit(data)
+        self._is_editing = False
+        await self._inner.write(data)
 
 
 class ReplyCopies:

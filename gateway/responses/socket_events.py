@@ -9,7 +9,7 @@ import orjson
 from gateway.errors import GatewayError
 from gateway.responses.socket_memory import Remembered
 from providers.client_request import ClientRequest
-from providers.formats.common import fields, json_parsing, sse
+from providers.formats.common import fields, json_parsing, piecewise, sse
 from providers.formats.common.ir import Json
 from providers.formats.common.reasoning_tokens import MARK
 from providers.formats.common.relay import Relay
@@ -36,12 +36,15 @@ def post_body(given: ClientRequest, envelope: Iterable[str], remembered: Remembe
     return fields.edit(given.raw, remove, put)
 
 
-def to_remember(body: Json, ending: bytes) -> Remembered | None:
-    """`ending` is the end of the stream that answered `body`. None unless the response ran to its end."""
+def to_remember(body: Json, ending: bytes, size: int) -> Remembered | None:
+    """`ending` is the end of the stream that answered `body`, and together they have about `size` bytes.
+
+    None unless the response ran to its end.
+    """
     if not (response := items.finished_response(ending, streamed=True)):
         return None
     history = items.of_input(body) + items.for_replay(items.of_input(response, "output"))
-    return Remembered(response["id"], orjson.dumps(history), body.get("previous_response_id"))
+    return Remembered(response["id"], piecewise.dumps(history, orjson.dumps, size), body.get("previous_response_id"))
 
 
 def warm_up(call: ClientRequest, model: str) -> bytes:

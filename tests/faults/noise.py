@@ -154,8 +154,8 @@ def frame(data, opcode=1):
     return bytes([0x80 | opcode]) + length + bytes(4) + data
 
 
-def turn(text):
-    return frame(b'{"type":"response.create","model":"chat","store":false,"input":"%b"}' % text)
+def turn(text, model=b"chat"):
+    return frame(b'{"type":"response.create","model":"%b","store":false,"input":"%b"}' % (model, text))
 
 
 def form(parts, repeats):
@@ -280,6 +280,8 @@ KINDS = {
     "unfinished uploads": Noise(6, set(), lambda: b" " * (63 << 20), withheld=1),
     "chunks of one byte": Noise(16, {200}, lambda: conversation(text=b"a" * 200_000), chunk=1),
     "the largest WebSocket frames": Noise(8, {200}, lambda: turn(b"a" * 16 * MB), is_socket=True),
+    "long streams on WebSockets": Noise(16, {200}, lambda: turn(b"reply-tokens"), is_socket=True),
+    "images of 30 MB on WebSockets": Noise(2, {200}, lambda: turn(b"reply-streamed_image", b"gemini"), is_socket=True),
     "WebSocket pings": Noise(16, {200}, lambda: turn(b"a") + frame(b"", opcode=9) * 20_000, is_socket=True),
 }
 MIXED = ("tiny requests", "60 KB of short turns", "the most messages", "the most fields", "the most wide text")
@@ -312,7 +314,7 @@ async def keep_sending_frames(port, key, frames):
     handshake = ("GET /v1/responses HTTP/1.1", "host: localhost", f"x-api-key: {key}", "connection: upgrade")
     handshake += ("upgrade: websocket", "sec-websocket-version: 13", f"sec-websocket-key: {'A' * 22}==", "\r\n")
     while True:
-        reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=MB)
+        reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=64 * MB)
         with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
             writer.write("\r\n".join(handshake).encode())
             await reader.readuntil(b"\r\n\r\n")

@@ -6,10 +6,12 @@ from collections.abc import Awaitable, Callable
 import orjson
 from aiohttp import WSCloseCode, WSMsgType, web
 
+from gateway.engine.fair_share import UNSHARED
 from gateway.errors import GatewayError
 from gateway.http.aiohttp_internals import ServerSocket
 from gateway.responses import socket_events
 from gateway.transport import ClientGone
+from providers.formats.common import piecewise
 from providers.formats.common.relay import Relay
 
 
@@ -20,10 +22,14 @@ class Socket(ServerSocket):
         return await super().close(code=code, message=message, drain=drain)
 
 
+_FEW_EVENTS = 4 << 10  # bytes
+
+
 class SocketSink:
     def __init__(self, request: web.Request, socket: Socket, request_id: str, lane: str | None) -> None:
         self.headers = {"x-request-id": request_id}  # a client sees them only in an error
         self.blocked = False
+        self.share = UNSHARED  # until its turn has one
         self.previous_id: str | None = None  # as the client gave it
         self.on_end: Callable[[bytes], Awaitable[None]] | None = None  # before the client hears of its end
         self._request, self._socket = request, socket
@@ -42,7 +48,8 @@ class SocketSink:
         return not data  # aiohttp writes frames only from a coroutine
 
     async def write(self, data: bytes) -> None:
-        await self._send(socket_events.of_stream(data, self.previous_id))
+        self.blocked, is_long = True, len(data) > _FEW_EVENTS
+        await self._send(await self.share.run_on(len(data), self._frames, data) if is_long else self._frames(data))
 
     async def end(self, data: bytes, content_type: str) -> None:
         if self.on_end:
@@ -57,18 +64,24 @@ class SocketSink:
         else:
             event = socket_events.refusal(error, self.headers, self.previous_id)
         with contextlib.suppress(ClientGone):
-            await self._send([event])
+            await self._send([self._frame(event)])
 
     def abort(self) -> None:
         if transport := self._request.transport:
             transport.abort()
 
-    async def _send(self, events: list[bytes]) -> None:
+    def _frames(self, data: bytes) -> list[bytes]:
+        events = map(bytes.lstrip, socket_events.of_stream(data, self.previous_id))
+        return [self._frame(event) for event in events if event.startswith(b"{")]  # not a comment, or [DONE]
+
+    def _frame(self, event: bytes) -> bytes:
+        return piecewise.join_bytes([self._opening, memoryview(event)[1:]])
+
+    async def _send(self, frames: list[bytes]) -> None:
         self.blocked = True
         try:
-            for event in map(bytes.lstrip, events):
-                if event.startswith(b"{"):  # not a comment, or [DONE]
-                    await self._socket.send_frame(self._opening + event[1:], WSMsgType.TEXT)
+            for frame in frames:
+                await self._socket.send_frame(frame, WSMsgType.TEXT)
             if self._request.protocol.writing_paused:
                 await self._request.writer.drain()
         except ConnectionError:

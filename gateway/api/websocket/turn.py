@@ -92,6 +92,7 @@ class Turn:
         if engine.precheck.is_worth_it(caller, len(self._frame)):
             await engine.precheck.check_unread(caller, len(self._frame), sink.headers)
 
+        sink.share = share
         call, asked = await self._as_post(share, sink)
         model = usable_model(snapshot, caller, asked)
         arrival.model = model.name
@@ -129,7 +130,8 @@ class Turn:
         share.hold(size)
 
     async def _remember(self, share: Share, body: Json, ending: bytes) -> None:
-        if response := await share.run_on(share.size + len(ending), socket_events.to_remember, body, ending):
+        size = share.size + len(ending)
+        if response := await share.run_on(size, socket_events.to_remember, body, ending, size):
             self._memory.keep(self._envelope.stream_id, response)
 
 

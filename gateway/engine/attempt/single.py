@@ -269,12 +269,11 @@ class Attempt:
                     # A stream's opening may count a first token, so here only a model that gave up has been billed.
                     self.billed = _has_output(relay.usage) and not failure.status and failure.scope is Scope.REQUEST
                     return failure
-                opening += output
                 if not (relay.started or relay.finished or relay.done):
+                    opening += output
                     if len(opening) > MAX_OPENING_BYTES:
                         return gave_up("sent too much without any output")
                     continue
-                output, opening = bytes(opening), bytearray()
                 self.started, self._exchange.body = True, b""  # no failover from here on, so no need of the body
                 self._output_begins(response.headers)
                 if stall := self.route.endpoint.provider.timeouts.stall:
@@ -284,6 +283,11 @@ class Attempt:
                 elif not self._streamed:
                     self._admission.bill.quote(self)
                 await sink.begin(content_type, relay)
+                if len(output) <= LARGE:
+                    output = bytes(opening) + output
+                elif opening:  # to join them would copy it all
+                    await sink.write(bytes(opening))
+                opening.clear()
             if relay.state_ids:
                 self._note_ownership(relay.state_ids)
                 relay.state_ids = []
