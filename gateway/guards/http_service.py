@@ -12,7 +12,7 @@ from gateway.catalog import values as v
 from gateway.guards.contract import Subject
 from gateway.scheduling.plugin_faults import BadAnswer
 from gateway.transport import EVENT_STREAM, JSON, Progress, UpstreamError
-from providers.formats.common import sse
+from providers.formats.common import piecewise, sse
 from providers.formats.common.typed_relay import document
 from providers.url_login import split_login
 
@@ -77,7 +77,7 @@ def _event(subject: Subject, reply: plugins.Reply | None) -> bytes:
         event |= {"body": subject.body(), "content_type": subject.content_type, "base64": view.raw}
     if reply:
         event["reply"] = {"status": reply.status, "truncated": reply.truncated, "text": reply.text} | _content(reply)
-    return msgspec.json.encode(event)  # which writes bytes as base64
+    return piecewise.dumps(event, msgspec.json.encode, len(view.raw))  # which writes bytes as base64
 
 
 def _content(reply: plugins.Reply) -> dict[str, Any]:

@@ -229,6 +229,7 @@ KINDS = {
     "60 MB in a function's response": Noise(4, {200}, lambda: function_response(b"a" * 60 * MB), route=GEMINI),
     "60 MB of text in base64": Noise(4, {200}, lambda: text_in_base64(b"a" * 45 * MB)),
     "60 MB to redact a secret in": Noise(4, {200}, lambda: secret_after_thinking(b"a" * 60 * MB)),
+    "60 MB for a guard's service": Noise(2, {200}, lambda: conversation(text=b"a" * 60 * MB, model=b"watched")),
     "a data URL with no data": Noise(
         8, {400}, lambda: attachment(b"image", b'"type":"url","url":"data:%b"' % (b"a" * MB))
     ),

@@ -44,6 +44,7 @@ def gateway(module_gateways, tmp_path_factory):
     price = {"input": 1, "output": 1}
     noisy_keys = ["noisy", {"key": "rich", "budget": {"usd": 1_000_000}}]
     noisy_keys += [{"key": "limited", "limits": {"rpm": 1}}, {"key": "broke", "budget": {"usd": 0.000001}}]
+    asks_a_service = {"type": "http", "params": {"url": f"http://127.0.0.1:{ports['noisy']}/"}, "fail_open": True}
     catalog = {
         "providers": [
             *(provider(name, "openai_compatible", port) for name, port in ports.items()),
@@ -54,6 +55,7 @@ def gateway(module_gateways, tmp_path_factory):
             {"name": "chat", "targets": [{"provider": name} for name in ports], "price": price},
             *({"name": name, "targets": [{"provider": name}], "price": price} for name in (*types, *gathering)),
             *({"name": f"m{number}", "targets": [{"provider": "noisy"}], "price": price} for number in range(1000)),
+            {"name": "watched", "price": price, "targets": [{"provider": "noisy"}], "guards": [asks_a_service]},
             {"name": "cached", "price": price, "targets": [{"provider": "noisy"}], "response_cache": {}},
             {
                 "name": "guarded",
