@@ -151,7 +151,9 @@ async def build(
         queues, cooldowns = Queues(catalog), Cooldowns(state.fleet)
         services = Services(state, client, facts, model_lists, queues, cooldowns, SlowEndpoints(facts), replica)
         engine = _make_engine(services, metrics, logs)
-        engine.interceptors.append(background_responses := BackgroundResponses(catalog, state.background, client))
+        connections, shedder, fair_shares = _limit_clients(settings, metrics, stack)
+        background_responses = BackgroundResponses(catalog, state.background, client, fair_shares)
+        engine.interceptors.append(background_responses)
         background.run_until_closed(stack, background_responses.keep_polling)
         signals = await _watch_fleet(catalog_sync, services, metrics, stack)
         _follow_kv_events(catalog, services, settings.kv_event_blocks, metrics, stack)
@@ -163,7 +165,6 @@ async def build(
             log.warning("There are no tenants, so every request is refused. Add one%s", way_out)
         request_store = stores.open_request_store(settings, state)
         _record_requests(engine, request_store, metrics, stack)
-        connections, shedder, fair_shares = _limit_clients(settings, metrics, stack)
         inference = Inference(engine, catalog, access, settings.max_body_bytes, shedder, fair_shares)
         if settings.store_responses and cipher.can_encrypt:
             caps = BlobCaps(int(settings.stored_responses_bytes), int(settings.stored_responses_bytes_per_tenant))

@@ -4,11 +4,9 @@ import re
 import secrets
 from typing import Any
 
-import orjson
-
 from providers.exchange import Exchange
 from providers.formats.chat import relay
-from providers.formats.common import fields, sse
+from providers.formats.common import fields, large_replies, sse
 from providers.formats.common.relay import EventRelay, Relay, Reply
 
 # They tell a worker which host to connect to and whose cache to read, so only a trusted caller may give them.
@@ -51,7 +49,7 @@ class PrefillLeg(_Leg):
         reply = relay.read_reply(body)
         if not reply.failure:
             self.cached_tokens = reply.usage.cached_tokens if reply.usage else None
-            document = orjson.loads(body)
+            document = large_replies.loads(body)
             if type(document) is dict and type(params := document.get("kv_transfer_params")) is dict and params:
                 self.handover = {"kv_transfer_params": params}
         return reply
@@ -74,8 +72,8 @@ class DecodeLeg(_Leg):
 
 def _amend(text: bytes, cached: int | None) -> bytes:
     try:
-        document = orjson.loads(text)
-    except orjson.JSONDecodeError:
+        document = large_replies.loads(text)
+    except (ValueError, RecursionError):
         return text
     if type(document) is not dict or type(usage := document.get("usage")) is not dict:
         return text

@@ -328,13 +328,14 @@ def obstacle(call: ClientRequest, model: UpstreamModel) -> InvalidRequest | None
     return None
 
 
-def tokenizer_input(body: dict[str, Any]) -> list[int] | bytes | None:
+def tokenizer_input(body: dict[str, Any], size: int) -> list[int] | bytes | None:
     """For a body as a self-hosted server got it: its prompt's token ids, or else what to send to its /tokenize."""
     prompt = body.get("prompt")
     if type(prompt) is list:
         return prompt if all(type(token) is int for token in prompt) else None
     if type(prompt) is str or DEFAULT_SURFACE.prompt_field in body:
-        return dumps({name: body[name] for name in (*_TEMPLATE_FIELDS, "prompt") if name in body})
+        templated = {name: body[name] for name in (*_TEMPLATE_FIELDS, "prompt") if name in body}
+        return piecewise.dumps(templated, dumps, size)
     return None
 
 

@@ -28,7 +28,7 @@ from providers.formats.common.surface import Surface
 from providers.formats.registry import ENCRYPTING_FORMATS
 
 MIN_BYTES = 32 << 10  # a shorter body is read whole as quickly
-MAX_BYTES = 16 << 20  # a longer one is parsed in pieces, so that other requests can run between them
+MAX_BYTES = 16 << 20  # resuming copies and skips through a body in single calls, which other requests wait for
 BLOCK_BYTES = 8 << 10  # a checkpoint is named by its whole blocks, and the next is at least one further on
 _MAX_TRIES = 4  # of checkpoints whose blocks match, and whose last bytes may not
 

@@ -9,6 +9,7 @@ from gateway.catalog.live import LiveCatalog
 from gateway.catalog.snapshot import Route, Snapshot
 from gateway.engine.attempt.single import MAX_REPLY_BYTES
 from gateway.engine.context import Ending, ProxiedRequest
+from gateway.engine.fair_share import FairShares
 from gateway.engine.pipeline import Proceed
 from gateway.state import periods
 from gateway.state.background import BackgroundResponse
@@ -30,8 +31,9 @@ _AT_ONCE = 16
 class BackgroundResponses:
     """An Interceptor, for the routes that read, cancel or delete a response."""
 
-    def __init__(self, catalog: LiveCatalog, background: Background, transport: Transport) -> None:
+    def __init__(self, catalog: LiveCatalog, background: Background, transport: Transport, shares: FairShares) -> None:
         self._catalog, self._background, self._transport = catalog, background, transport
+        self._shares = shares
 
     def applies_to(self, request: ProxiedRequest) -> bool:
         return request.call.surface.routed_by == "state" and id_in(request.call.route) is not None
@@ -41,14 +43,14 @@ class BackgroundResponses:
         if not (response := await self._background.find(tenant, id_in(call.route) or "")):
             return await proceed(request, sink)
         if call.method == "DELETE":  # its usage goes with it, so read that first
-            status = await self._ask(response)
+            status = await self._ask(tenant, response)
             if status and status.has_ended:
                 await self._settle(tenant, response, status)
             ending = await proceed(request, sink)
             await self._settle(tenant, response, status)
             return ending
         ending = await proceed(request, sink)
-        status = await self._ask(response) if call.streamed else read_status(ending.data)
+        status = await (self._ask(tenant, response) if call.streamed else self._read(tenant, ending.data))
         if status and status.has_ended:
             await self._settle(tenant, response, status)
         return ending
@@ -62,13 +64,13 @@ class BackgroundResponses:
 
     async def _poll(self, queue: Iterator[tuple[str, BackgroundResponse]]) -> None:
         for tenant, response in queue:
-            status, age = await self._ask(response), time.time() - response.began
+            status, age = await self._ask(tenant, response), time.time() - response.began
             if status and status.has_ended:
                 await self._settle(tenant, response, status)
             elif age > LONGEST_LIFE or (status is _NOT_FOUND and age > _NOT_FOUND_SECONDS):
                 await self._settle(tenant, response, None)
 
-    async def _ask(self, response: BackgroundResponse) -> ResponseStatus | None:
+    async def _ask(self, tenant: str, response: BackgroundResponse) -> ResponseStatus | None:
         """None if the provider cannot say now."""
         if not (route := _route(self._catalog.snapshot, response)):
             return None
@@ -80,8 +82,11 @@ class BackgroundResponses:
                     headers = await signer.sign("GET", url, headers, b"")
                 async with await self._transport.send("GET", url, headers, None, _ASKING_SECONDS, Progress()) as reply:
                     body, _ = await reply.read_up_to(MAX_REPLY_BYTES)
-            return _NOT_FOUND if reply.status == 404 else read_status(body)
+            return _NOT_FOUND if reply.status == 404 else await self._read(tenant, body)
         return None
+
+    async def _read(self, tenant: str, body: bytes) -> ResponseStatus | None:
+        return await self._shares.run_for(tenant, len(body), read_status, body)
 
     async def _settle(self, tenant: str, response: BackgroundResponse, status: ResponseStatus | None) -> None:
         counters = _counters(self._catalog.snapshot, response, None if status is _NOT_FOUND else status)

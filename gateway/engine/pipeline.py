@@ -129,7 +129,8 @@ class Engine:
                 break
             exchange = await upstream_request.begin_attempt(self.services, request, booking.candidate, sink.headers)
             if booking.candidate.route.endpoint.provider.kv_events and request.match is not None:
-                self.services.sent_prompts.sending(request.arrival.id, booking.candidate.route, exchange)
+                arrival = request.arrival
+                self.services.sent_prompts.sending(arrival.id, booking.candidate.route, exchange, arrival.share.run_on)
             attempt = admission.billable = attempt_for(admission, booking.candidate, exchange, sink)
             result = await attempt.run()
             if isinstance(result, Ending):

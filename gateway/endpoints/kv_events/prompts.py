@@ -1,12 +1,10 @@
 """Finds the blocks of the requests that this process sent, once they have ended."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
-
-import orjson
+from typing import Any, NamedTuple
 
 from gateway import background
 from gateway.affinity import index_depths
@@ -18,6 +16,7 @@ from gateway.endpoints.kv_events.engine_cache import EngineCache, Stats
 from gateway.endpoints.kv_events.watches import Prefix
 from gateway.transport import Transport
 from providers.exchange import Exchange, tokenizer_input
+from providers.formats.common import large_replies
 from providers.usage import Usage
 
 SESSION_HEADER = "x-session-id"
@@ -26,6 +25,8 @@ MAX_BODY_BYTES = 64 << 20  # of them all
 _TOKENIZATIONS = 8  # at a time
 _PAUSES = (0.01, 0.1, 0.5, 2.0, 5.0)  # before each look, since a request's events may come after its reply
 
+_Run = Callable[..., Awaitable[Any]]  # `Share.run_on`, for the request's tenant
+
 
 @dataclass(slots=True)
 class _Sent:
@@ -33,6 +34,7 @@ class _Sent:
     cache: EngineCache
     route: Route
     body: bytes  # empty if the engine's events will name the request
+    run: _Run
 
 
 class _Tokens(NamedTuple):
@@ -55,7 +57,7 @@ class SentPrompts:
         self._count = self._bytes = 0
         self._tokenizing = asyncio.Semaphore(_TOKENIZATIONS)
 
-    def sending(self, request_id: str, route: Route, exchange: Exchange) -> None:
+    def sending(self, request_id: str, route: Route, exchange: Exchange, run: _Run) -> None:
         """`ended` must follow."""
         cache = self.caches.get(route.endpoint.id)
         if not (cache and cache.connected) or request_id in cache.latest:
@@ -67,7 +69,7 @@ class SentPrompts:
         self._count, self._bytes = self._count + 1, self._bytes + len(body)
         exchange.headers[SESSION_HEADER] = request_id
         cache.latest[request_id] = None
-        self.running.setdefault(request_id, []).append(_Sent(request_id, cache, route, body))
+        self.running.setdefault(request_id, []).append(_Sent(request_id, cache, route, body, run))
 
     def ended(
         self, request_id: str, tenant: str, keys: AffinityKeys | None, usage: Usage | None, transport: Transport
@@ -109,17 +111,22 @@ class SentPrompts:
         return "not_found", None
 
     async def _tokens_of(self, sent: _Sent, transport: Transport) -> _Tokens | None:
-        try:
-            body = orjson.loads(sent.body)
-        except orjson.JSONDecodeError:
-            return None
-        ids = tokenizer_input(body)
+        ids, roots = await sent.run(len(sent.body), _read_prompt, sent.body)
         if isinstance(ids, bytes):
             async with self._tokenizing:
                 ids = await engine_client.tokenize(transport, sent.route.endpoint, ids)
-        model, salt = body.get("model"), body.get("cache_salt")
-        # The model's name may be that of an adapter.
-        return _Tokens(ids, (root_digest(model, salt), root_digest(None, salt))) if ids else None
+        return _Tokens(ids, roots) if ids else None
+
+
+def _read_prompt(raw: bytes) -> tuple[list[int] | bytes | None, tuple[int, ...]]:
+    """Its `tokenizer_input`, and the roots of its tokens."""
+    try:
+        body = large_replies.loads(raw)
+    except (ValueError, RecursionError):
+        return None, ()
+    model, salt = body.get("model"), body.get("cache_salt")
+    # The model's name may be that of an adapter.
+    return tokenizer_input(body, len(raw)), (root_digest(model, salt), root_digest(None, salt))
 
 
 def _recorded_sizes(keys: AffinityKeys) -> list[int]:

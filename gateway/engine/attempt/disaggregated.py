@@ -152,7 +152,7 @@ class DisaggregatedAttempt(Attempt):
         leg = await request.arrival.share.run(PrefillLeg, await exchange_for(request, candidate), room)
         leg.headers |= {name: self._whole.headers[name] for name in _TRACE if name in self._whole.headers}
         if route.endpoint.provider.kv_events and request.match is not None:
-            self._worker.services.sent_prompts.sending(request.arrival.id, route, leg)
+            self._worker.services.sent_prompts.sending(request.arrival.id, route, leg, request.arrival.share.run_on)
         return _Prefill(self._worker, route, leg, self._sink)
 
     def _prefill_served(self, prefill: _Prefill) -> None:

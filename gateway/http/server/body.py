@@ -22,6 +22,7 @@ _ENCODINGS = ("gzip", "x-gzip", "deflate")
 _BROKEN_BODY = (web.RequestPayloadError, HttpProcessingError, ConnectionError)
 _DISCARD_SECONDS = 10
 _MAX_RATIO = 1032  # of deflate
+_PACKED_PIECE = 4 << 10  # bytes in one call, which makes at most 4 MiB
 _MAX_MEMBERS = 64  # a gzip body may be several streams end to end
 
 
@@ -78,17 +79,19 @@ def _charge_input_to(share: Share, request: Incoming) -> None:
 
 def _inflate(packed: bytes, limit: int) -> bytes:
     has_header = packed[:2] == b"\x1f\x8b" or (packed[:1] != b"" and packed[0] & 0x0F == 8)
-    body = b""
+    pieces, size, rest = [], 0, memoryview(packed)
     try:
         for _ in range(_MAX_MEMBERS):
             inflater = zlib.decompressobj(zlib.MAX_WBITS | 32 if has_header else -zlib.MAX_WBITS)
-            body += inflater.decompress(packed, limit + 1 - len(body))
-            if len(body) > limit:
-                raise _too_large(limit, " once decompressed")
+            while rest and not inflater.eof:
+                pieces.append(inflater.decompress(given := rest[:_PACKED_PIECE], limit + 1 - size))
+                if (size := size + len(pieces[-1])) > limit:
+                    raise _too_large(limit, " once decompressed")
+                rest = rest[len(given) - len(inflater.unused_data) :]
             if not inflater.eof:
                 break
-            if not (packed := inflater.unused_data):
-                return body
+            if not rest:
+                return piecewise.join_bytes(pieces)
     except zlib.error:
         pass
     raise bad_request("The body is not valid gzip or deflate data, though its Content-Encoding says so.")
