@@ -141,9 +141,17 @@ async def test_a_redirect_is_not_followed(pool, upstreams):
     assert not elsewhere.requests
 
 
-@pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
+def in_two_members(data):
+    return gzip.compress(data[:30_000]) + gzip.compress(data[30_000:])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "pack"), [("gzip", gzip.compress), ("gzip", in_two_members), ("deflate", zlib.compress)]
+)
 async def test_a_compressed_request_is_unpacked(pool, encoding, pack):
-    body = pack(json.dumps(pool.body()).encode())
+    body = pack(
+        json.dumps(pool.body() | {"messages": [{"role": "user", "content": str(list(range(12_000)))}]}).encode()
+    )
     assert (await pool.gateway.post(CHAT, body, headers={"content-encoding": encoding})).text == ANSWER
     assert "content-encoding" not in pool.upstream.last.headers
 

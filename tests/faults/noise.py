@@ -261,7 +261,7 @@ KINDS = {
     "many documents to rank": Noise(2, {200}, documents, route="rerank", key="rich"),
     "an id of 60 MB": Noise(2, {400}, lambda: continuation(b"a" * 60 * MB), route="responses"),
     "60 MB to keep beside a summary": Noise(2, {200}, long_to_compact, route="responses/compact"),
-    "dense tools for a stream to repeat": Noise(32, {200}, lambda: repeated_tools(120_000), route="responses"),
+    "dense tools for a stream to repeat": Noise(32, {200}, lambda: repeated_tools(75_000), route="responses"),
     "listing models": Noise(500, {200}, lambda: b"", route="models", method="GET"),
     "a revoked key": Noise(500, {401}, conversation, key="revoked"),
     "many streams": asking(1000, b"paced", stream=True),

@@ -7,6 +7,7 @@ import orjson
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from gateway.engine.fair_share import UNSHARED
+from gateway.engine.work_queue import LARGE
 from gateway.errors import GatewayError
 from gateway.http.aiohttp_internals import ServerSocket
 from gateway.responses import socket_events
@@ -81,6 +82,8 @@ class SocketSink:
         self.blocked = True
         try:
             for frame in frames:
+                if len(frame) > LARGE:  # aiohttp writes it whole, which costs as much as reading it
+                    await self.share.pace_reading(len(frame))
                 await self._socket.send_frame(frame, WSMsgType.TEXT)
             if self._request.protocol.writing_paused:
                 await self._request.writer.drain()

@@ -11,7 +11,7 @@ from providers.formats.common.history_bytes import Span, split_around
 
 # Values stay undecoded, so that order, escapes and integers of any size survive.
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_BYTES_PER_COMMA = 8
+_BYTES_PER_COMMA = 16
 _join = msgspec.json.Encoder().encode
 
 
