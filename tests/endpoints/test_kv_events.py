@@ -4,6 +4,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
+import zmq
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,7 +12,7 @@ from gateway.catalog import checks, schema
 from gateway.catalog.problems import CatalogError
 from gateway.endpoints.kv_events.blocks import root_digest
 from gateway.endpoints.kv_events.engine_cache import MAX_BATCH_BYTES, EngineCache, Stats
-from gateway.endpoints.kv_events.subscriber import MAX_FRAME_BYTES, Subscriber
+from gateway.endpoints.kv_events.subscriber import MAX_FRAME_BYTES, Subscriber, _monitor, _socket
 from gateway.endpoints.kv_events.watches import Prefix
 from gateway.endpoints.kv_events.wire import Source, read_sources
 from tests.support.kv_events import Publisher, batch, removed, stored
@@ -169,6 +170,19 @@ async def following():
         task.cancel()
         await asyncio.wait([task])
         await publisher.stop()
+
+
+async def test_a_disconnection_after_its_monitor_has_closed_stops_no_other_subscriber():
+    publisher = Publisher()
+    await publisher.start()
+    with _socket(zmq.SUB, address := f"tcp://127.0.0.1:{publisher.port}") as events:
+        with _monitor(events) as monitor:
+            events.connect(address)
+            await monitor.recv_multipart()
+        await asyncio.sleep(0.1)  # ZeroMQ closes it in the background; too short a wait can only hide the fault
+        await publisher.stop()
+        async with asyncio.timeout(30), following() as (rig, _):
+            assert rig.cache.connected
 
 
 async def test_with_no_replay_a_restart_shows_in_the_next_batch():

@@ -49,6 +49,15 @@ def _socket(kind: int, address: str) -> Iterator[zmq.asyncio.Socket]:
         yield socket
 
 
+@contextlib.contextmanager
+def _monitor(watched: zmq.asyncio.Socket) -> Iterator[zmq.asyncio.Socket]:
+    with watched.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED) as monitor:
+        try:
+            yield monitor
+        finally:
+            watched.disable_monitor()  # an event with no reader would block ZeroMQ's one thread, and every socket
+
+
 class Subscriber:
     """Batches are numbered from 0 in each life of an engine, which does not announce a new life."""
 
@@ -67,10 +76,7 @@ class Subscriber:
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _listen(self) -> None:
-        with (
-            _socket(zmq.SUB, self.source.events) as events,
-            events.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED) as monitor,
-        ):
+        with _socket(zmq.SUB, self.source.events) as events, _monitor(events) as monitor:
             events.subscribe(b"")
             events.connect(self.source.events)
             if not await monitor.poll(_CONNECT_MS):
