@@ -59,10 +59,6 @@ def reported(error: object) -> ReplyFailed:
     return ReplyFailed(classify(200, dumps(error)))
 
 
-def data_url(media_type: str, data: object) -> str:
-    return piecewise.join("", [f"data:{media_type};base64,", string(data)])
-
-
 def split_data_url(url: str) -> tuple[str, str]:
     """Its media type and its data."""
     end = url.index(";base64,")

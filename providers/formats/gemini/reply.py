@@ -4,6 +4,7 @@ from typing import Any
 
 from providers.failures import broken, gave_up
 from providers.formats.common import sse
+from providers.formats.common.decoding import data_url
 from providers.formats.common.encoding import present
 from providers.formats.common.ir import Json
 from providers.formats.common.reasoning_tokens import ReasoningSignature, SignedReasoning
@@ -15,7 +16,6 @@ from providers.formats.common.reply_events import (
     ReplyReader,
     ReplyWriter,
     StopReason,
-    data_url,
     dumps,
     loads,
     reported,
@@ -71,7 +71,7 @@ class GeminiReader(ReplyReader):
             return
         if media := part.get("inlineData"):
             if not part.get("thought"):  # the drafts that it makes while it thinks are not the answer
-                writer.image(data_url(string(media["mimeType"]), media["data"]))
+                writer.image(data_url(string(media["mimeType"]), string(media["data"])))
             return
         if (text := part.get("text")) and part.get("thought"):
             writer.reasoning(text)

@@ -4,6 +4,7 @@ from typing import Any
 
 from providers.failures import gave_up
 from providers.formats.common import reasoning_tokens, sse
+from providers.formats.common.decoding import data_url
 from providers.formats.common.ir import Json
 from providers.formats.common.reasoning_tokens import MARK, ReasoningSignature
 from providers.formats.common.reply_events import (
@@ -15,7 +16,6 @@ from providers.formats.common.reply_events import (
     ReplyReader,
     ReplyWriter,
     StopReason,
-    data_url,
     dumps,
     loads,
     reported,
@@ -114,7 +114,7 @@ class ResponsesReader(ReplyReader):
                     if text := part.get("text") or part.get("refusal"):
                         writer.text(text)
             case "image_generation_call" if item.get("result"):
-                writer.image(data_url(f"image/{item.get('output_format') or 'png'}", item["result"]))
+                writer.image(data_url(f"image/{item.get('output_format') or 'png'}", string(item["result"])))
             case "reasoning":
                 texts = item.get("content") or item.get("summary") or ()
                 if not self._filled and (text := "\n\n".join(part["text"] for part in texts)):
