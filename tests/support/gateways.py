@@ -189,16 +189,22 @@ class Gateway(Process):
         return line
 
     def wait_idle(self):
-        """Wait until nothing is booked on any endpoint."""
-        rows = []
+        """Wait until nothing is booked on any endpoint. A replica that has yet to find Redis again answers 503."""
+        obstacles = []
 
-        def idle():
+        def answers():
             status, body = self._get("/admin/v1/load")
-            assert status == 200, f"/admin/v1/load answered {status}: {body}\n{self.stderr()}"
-            rows[:] = [row for row in json.loads(body)["data"] if row["active_requests"] or row["prefill_tokens"]]
-            return not rows
+            assert status in (200, 503), f"/admin/v1/load answered {status}: {body}\n{self.stderr()}"
+            if status == 503:
+                obstacles[:] = [f"/admin/v1/load answered 503: {body}"]
+                return False
+            rows = json.loads(body)["data"]
+            obstacles[:] = [row for row in rows if row["active_requests"] or row["prefill_tokens"]]
+            return True
 
-        wait_until(idle, rows, timeout=10)
+        wait_until(answers, obstacles)
+        # For less than a lease, whose end would hide a booking that was never freed.
+        wait_until(lambda: not obstacles or (answers() and not obstacles), obstacles, timeout=10)
 
 
 class Gateways(contextlib.AbstractContextManager):

@@ -1,6 +1,7 @@
 """Guards, the response cache and webhooks, where replicas differ or Redis goes away."""
 
 import asyncio
+import itertools
 
 from tests.support import releases
 from tests.support.admin import SECRET, chat, done, file_with, until_status
@@ -16,8 +17,8 @@ def catalog(upstream, *models):
     return file_with(upstream) | {"models": [TARGETS | model for model in models]}
 
 
-async def cached(gateway):
-    reply = await chat(gateway, model="cached")
+async def cached(gateway, text):
+    reply = await chat(gateway, model="cached", text=text)
     assert reply.status == 200, reply
     return reply.headers["x-warmgate-response-cache"]
 
@@ -25,16 +26,20 @@ async def cached(gateway):
 async def test_replicas_share_the_cache_and_serve_without_it_while_redis_is_away(own_redis, gateways, upstreams):
     content = catalog(upstreams("vllm"), {"name": "cached", "response_cache": {"ttl": "1h"}})
     first, second = gateways.replicas(2, content, env=SECRET | {"WARMGATE_REDIS_URL": own_redis.url})
+    prompts = (f"Question {number}" for number in itertools.count())
 
-    async def is_shared():
-        return await cached(first) and await cached(second) == "hit"
+    async def shared_prompt():
+        """A new one each time, or the second replica could hit on what it wrote itself."""
+        text = next(prompts)
+        assert [await cached(one, text) for one in (first, second)] == ["miss", "hit"]
+        return text
 
-    await eventually(is_shared)
+    text = await eventually(shared_prompt)
     assert (await second.metrics()).sum("warmgate_response_cache_total", result="hit")
     own_redis.kill()
-    assert [await cached(one) for one in (first, second, second)] == ["miss"] * 3
+    assert [await cached(one, text) for one in (first, second, second)] == ["miss"] * 3
     await asyncio.to_thread(own_redis.start)
-    await eventually(is_shared, timeout=50)
+    await eventually(shared_prompt)
 
 
 async def test_secrets_move_to_a_new_key_and_a_wrong_key_serves_nothing_unguarded(gateways, upstreams):
