@@ -1,6 +1,7 @@
 """Fail-closed tenants, and the private server. tests/faults has the faults that need steady traffic."""
 
 import asyncio
+import contextlib
 import os
 import signal
 
@@ -8,6 +9,7 @@ import psutil
 import pytest
 
 from tests.support.admin import chat, done, file_with
+from tests.support.gateways import USUAL_TIMEOUT
 from tests.support.pools import UPSTREAM_KEY, prose
 from tests.support.processes import eventually
 
@@ -24,7 +26,7 @@ async def test_a_fail_closed_tenant_is_refused_only_while_redis_is_away(own_redi
     upstream = upstreams("vllm", keys=[UPSTREAM_KEY])
     catalog = file_with(upstream, tenants=TENANTS)
     catalog["models"][0]["mode"] = mode
-    gateway = gateways(catalog, env={"WARMGATE_REDIS_URL": own_redis.url})
+    gateway = gateways(catalog, env=USUAL_TIMEOUT | {"WARMGATE_REDIS_URL": own_redis.url})
 
     async def all_served(key):
         text = prose()
@@ -45,8 +47,14 @@ async def test_a_fail_closed_tenant_is_refused_only_while_redis_is_away(own_redi
     await eventually(lambda: all_served("dummy-unlimited"))
 
 
+def is_server(process):
+    with contextlib.suppress(psutil.NoSuchProcess):  # it may end after it was listed
+        return "-server" in process.name()
+    return False
+
+
 def servers(gateway):
-    return [child for child in psutil.Process(gateway.pid).children(recursive=True) if "-server" in child.name()]
+    return list(filter(is_server, psutil.Process(gateway.pid).children(recursive=True)))
 
 
 def has_ended(process):

@@ -5,6 +5,7 @@ import pytest
 pytest.register_assert_rewrite("tests.faults.rig")
 
 from tests.faults.rig import LEASE, UpstreamProcess, catalog  # noqa: E402
+from tests.support.gateways import USUAL_TIMEOUT  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +29,6 @@ def start(stack, own_redis, gateways, origin):
 
     def start(url, count=2, *, origins=(origin,) * 4, env=None, **terms):
         env = {"WARMGATE_REDIS_URL": url, "WARMGATE_REDIS_PREFIX": "test:", "WARMGATE_LEASE_TTL": LEASE} | (env or {})
-        return gateways.replicas(count, catalog(origins, **terms), env=env)
+        return gateways.replicas(count, catalog(origins, **terms), env=USUAL_TIMEOUT | env)
 
     return start

@@ -7,12 +7,13 @@ import psutil
 import pytest
 
 from tests.faults.rig import LEASE, Traffic, catalog, cost_of, standing
+from tests.support.gateways import USUAL_TIMEOUT
 from tests.support.processes import eventually
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
 async def test_usage_outlasts_a_supervisor_that_ends_while_its_redis_is_frozen(gateways, origin, ending):
-    env = {"WARMGATE_REDIS_URL": None, "WARMGATE_LEASE_TTL": LEASE}
+    env = USUAL_TIMEOUT | {"WARMGATE_REDIS_URL": None, "WARMGATE_LEASE_TTL": LEASE}
     gateway = gateways(catalog([origin] * 4), flags=["--workers", "2"], env=env)
 
     async def serving():

@@ -19,6 +19,7 @@ from tests.support.redis_servers import fresh_prefix
 
 ADMIN_KEY = "dummy-admin-key-for-tests-0123456789"
 IN_PROCESS = "memory://"
+USUAL_TIMEOUT = {"WARMGATE_REDIS_TIMEOUT": None}  # for a test that freezes Redis
 
 
 @dataclass
@@ -222,8 +223,7 @@ class Gateways(contextlib.AbstractContextManager):
     def replicas(self, count, catalog=None, *, env=None, **options):
         """Gateways that share their state. To add one later, pass `env=earlier.env`."""
         env = {"WARMGATE_REDIS_URL": self._redis_url, "WARMGATE_REDIS_PREFIX": fresh_prefix()} | (env or {})
-        if env["WARMGATE_REDIS_URL"] == self._redis_url:  # never broken on purpose, so any delay is the machine's
-            env = {"WARMGATE_REDIS_TIMEOUT": 20} | env
+        env = {"WARMGATE_REDIS_TIMEOUT": 20} | env  # unless a test freezes Redis, any delay is the machine's
         for _ in range(count):
             gateway = Gateway(self._directory / f"gateway{len(self._started)}", catalog, env=env, **options)
             self._started.append(gateway.start(wait=False))

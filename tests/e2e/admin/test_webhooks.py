@@ -35,7 +35,7 @@ def catalog(upstream, *webhooks, **tenant):
 
 
 def on(redis):
-    return SECRET | {"WARMGATE_REDIS_URL": redis.url, "WARMGATE_REDIS_TIMEOUT": 20}
+    return SECRET | {"WARMGATE_REDIS_URL": redis.url}
 
 
 def budget(usd, **fields):
