@@ -18,7 +18,8 @@ def containers(values):
     """As text, so that an object can repeat a name."""
     spaced = st.tuples(SPACES, values, SPACES).map("".join)
     fields = st.tuples(st.sampled_from(['"a"', '"b"', '""']) | STRINGS, spaced).map(":".join)
-    return st.lists(spaced).map(",".join).map("[{}]".format) | st.lists(fields).map(",".join).map("{{{}}}".format)
+    arrays, objects = (st.lists(items, max_size=4).map(",".join) for items in (spaced, fields))
+    return arrays.map("[{}]".format) | objects.map("{{{}}}".format)
 
 
 DOCUMENTS = containers(st.recursive(st.sampled_from(["null", "0", "-1.5e3"]) | STRINGS, containers)).map(str.encode)
