@@ -4,6 +4,7 @@ The gateway runs in the test's own loop, since no client can time its leaving so
 """
 
 import asyncio
+import gc
 import io
 import itertools
 import types
@@ -143,3 +144,30 @@ async def test_nothing_is_left(rig, redis_server, streamed, woken):
             break
     assert stages >= STAGES
     assert (await tenants.balance("t", "tenant")).spent["total"] > 0
+
+
+@pytest.mark.parametrize("route", ["chat/completions", "messages", "responses"])
+@pytest.mark.parametrize("kind", ["whole", "streamed", "abandoned"])
+async def test_a_request_leaves_no_cycles(rig, route, kind):
+    """Under load, a full collection may be a long way off, and a cycle would keep a body or a reply until then."""
+    pool, running, _ = rig
+    pool.upstreams[1].always = scripts.interrupted(2, 600) if kind == "abandoned" else None
+    prompt = {"input": "Hello"} if route == "responses" else {"messages": [user("Hello")], "max_tokens": 99}
+    body = {"model": "chat", "stream": kind != "whole"} | prompt
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        async with (
+            aiohttp.ClientSession(headers={"x-api-key": KEY}) as session,
+            session.post(f"{running.url}/v1/{route}", json=body) as response,
+        ):
+            assert response.status == 200
+            await (response.content.readany() if kind == "abandoned" else response.read())
+        await eventually(lambda: not (running.gateway.engine.active or running.gateway.connections.open))
+        gc.collect()
+        kinds = {type(one) for one in gc.garbage}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    parts = ("gateway.engine.", "gateway.http.", "gateway.responses.", "providers.")
+    assert [one for one in kinds if str(one.__module__).startswith(parts)] == []

@@ -52,7 +52,8 @@ class Deadlines:
     ) -> None:
         self._timer.cancel()
         task = self._task
-        del self._task  # a cancelled task's traceback leads back here, and that cycle would keep the body
+        # A cancelled task's traceback leads back here, as does the sink's relay. Those cycles would keep the bodies.
+        del self._task, self._sink
         # If someone else has cancelled the task too, that goes on.
         if self.expired and task.uncancel() <= self._cancels and kind is asyncio.CancelledError:
             raise TimeoutError from error

@@ -119,6 +119,7 @@ class Response:
         else:
             self.connection = None
             connection.abort()
+            self.content.set_exception(aiohttp.ClientConnectionError())  # it drops `_release`, and so a cycle
 
     def _release(self) -> None:
         if connection := self.connection:
