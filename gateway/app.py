@@ -56,6 +56,7 @@ from gateway.endpoints.slow_endpoints import SlowEndpoints
 from gateway.engine import feedback
 from gateway.engine.background_responses import BackgroundResponses
 from gateway.engine.fair_share import FairShares
+from gateway.engine.garbage_collection import COLLECTOR
 from gateway.engine.guarding import Guards
 from gateway.engine.pipeline import Engine
 from gateway.engine.queueing import Queues
@@ -152,6 +153,9 @@ async def build(
         services = Services(state, client, facts, model_lists, queues, cooldowns, SlowEndpoints(facts), replica)
         engine = _make_engine(services, metrics, logs)
         connections, shedder, fair_shares = _limit_clients(settings, metrics, stack)
+        background.run_until_closed(
+            stack, partial(COLLECTOR.keep_watching, lambda: max(engine.active, len(connections.open)))
+        )
         background_responses = BackgroundResponses(catalog, state.background, client, fair_shares)
         engine.interceptors.append(background_responses)
         background.run_until_closed(stack, background_responses.keep_polling)

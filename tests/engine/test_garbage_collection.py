@@ -1,3 +1,4 @@
+import asyncio
 import gc
 from types import SimpleNamespace
 
@@ -5,12 +6,17 @@ import pytest
 
 from gateway.engine import garbage_collection
 from gateway.engine.garbage_collection import Collector
+from tests.support.processes import eventually
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, full_collections=0)
-    monkeypatch.setattr(garbage_collection, "time", clock)
+    clock.objects = clock.peak = 1_000_000
+    clock.getallocatedblocks, clock.RUSAGE_SELF = lambda: clock.objects, None
+    clock.getrusage = lambda _: SimpleNamespace(ru_maxrss=clock.peak)
+    for module in ("time", "sys", "resource"):
+        monkeypatch.setattr(garbage_collection, module, clock)
 
     def note(phase, info):
         clock.full_collections += phase == "stop" and info["generation"] == 2
@@ -46,10 +52,60 @@ def test_full_collections_wait_for_bodies_that_are_still_held(clock):
     assert gc.get_threshold() == (700, 10, 10)
 
 
-def test_large_bodies_that_never_stop_put_a_full_collection_off_for_ten_minutes(clock):
+@pytest.fixture
+def collections_in(clock):
+    """How many full collections are made while large bodies keep coming for this many minutes."""
     collector = Collector()
     collector.put_off()
-    clock.full_collections = 0
-    for clock.now in range(0, 1300, 20):
-        collector.put_off()
-    assert clock.full_collections == 2
+
+    def run(minutes):
+        clock.full_collections = 0
+        for _ in range(3 * minutes):
+            clock.now += 20
+            collector.put_off()
+        return clock.full_collections
+
+    return run
+
+
+def test_a_short_collection_is_made_every_ten_minutes(clock, collections_in):
+    clock.objects += 100_000
+    assert collections_in(22) == 2
+
+
+def test_a_collection_that_is_due_waits_for_a_moment_when_it_is_short(clock, collections_in):
+    clock.objects += 2_000_000
+    assert collections_in(600) == 0
+    clock.objects -= 2_000_000
+    assert collections_in(1) == 1
+
+
+def test_short_collections_do_not_creep_into_long_ones(clock, collections_in):
+    counts = []
+    for _ in range(3):
+        clock.objects += 200_000
+        counts.append(collections_in(11))
+    assert counts == [1, 0, 0]
+
+
+def test_growing_memory_brings_long_collections_back(clock, collections_in):
+    clock.objects, clock.peak = 3_000_000, 9_000_000  # which the bodies explain, since it was before one was due
+    assert collections_in(11) == 0
+    clock.peak *= 1.3
+    assert [collections_in(1), collections_in(21)] == [1, 2]
+
+
+async def test_many_clients_keep_the_young_generations_empty(clock):
+    clients, collector = [10], Collector()
+    looks = []
+    watching = asyncio.create_task(collector.keep_watching(lambda: looks.append(1) or clients[0]))
+    await eventually(lambda: len(looks) > 1)
+    assert gc.get_threshold() == (700, 10, 10)
+    gc.disable()
+    try:
+        clients[0], young = 5000, []
+        await eventually(lambda: not any(one is young for age in (0, 1) for one in gc.get_objects(age)))
+    finally:
+        gc.enable()
+        watching.cancel()
+    assert gc.get_threshold()[2] > 1_000_000
