@@ -11,7 +11,7 @@ from gateway.api import read_request
 from gateway.api.models import ModelList
 from gateway.catalog.live import LiveCatalog
 from gateway.engine.context import Arrival, Ending, ProxiedRequest
-from gateway.engine.fair_share import FairShares
+from gateway.engine.fair_share import FairShares, Share
 from gateway.engine.pipeline import Engine
 from gateway.engine.placement import modelless
 from gateway.errors import GatewayError
@@ -60,6 +60,14 @@ class Inference:
         if self.tracer:
             arrival.trace = self.tracer.begin(request.method, request.headers)
         return arrival
+
+    def share_for(self, data: bytes) -> Share | None:
+        """Whose turn a request that begins with `data` waits for, when it cannot be parsed at once."""
+        try:
+            caller = self._access.authenticate(read_request.keys_in_head(data))
+        except GatewayError:
+            return None
+        return self._shares.idle(caller.tenant.id, is_alone=len(self._catalog.snapshot.tenants) < 2)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         arrival = self.arrive(request)

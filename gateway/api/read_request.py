@@ -14,6 +14,7 @@ from gateway.errors import GatewayError, bad_request
 from gateway.http.server.body import parse_object
 from gateway.http.server.incoming import Incoming
 from gateway.scheduling.plans import plan_for
+from gateway.tenancy.access import OTHER_KEY_HEADERS
 from providers.client_request import ClientRequest
 from providers.disaggregation import TRANSFER_FIELDS
 from providers.formats.common import json_checks
@@ -34,6 +35,12 @@ _CHECKED_FIELDS = TRANSFER_FIELDS | {
     *("model", "models", "fallbacks", "background", "tools", "audio", "prompt", "prompt_cache_options"),
     *("previous_response_id", "conversation", "container", "thread", "cache_salt"),
 }
+_HEAD_SEARCHED = 4 << 10  # bytes
+# What comes before a key, what ends it, and the header that it stands for.
+_KEY_PLACES = [
+    *((f"\n{header}:", "\r", header) for header in ("authorization", *OTHER_KEY_HEADERS)),
+    *((f"{mark}{name}=", " ", header) for name, header in KEY_PARAMETERS.items() for mark in "?&"),
+]
 _AZURE_PATH = re.compile(r"openai/deployments/(.+?)/((?:chat/|audio/|images/)?[^/]+)")
 
 
@@ -55,6 +62,18 @@ def headers_with_keys(request: Incoming) -> Mapping[str, str]:
     for parameter, header in KEY_PARAMETERS.items():
         if key := request.query.get(parameter):
             headers.setdefault(header, key)
+    return headers
+
+
+def keys_in_head(data: bytes) -> dict[str, str]:
+    """A quick guess at `headers_with_keys`, from the first bytes of a request. Nothing may be granted on it."""
+    end = data.find(b"\r\n\r\n", 0, _HEAD_SEARCHED)
+    head = data[: _HEAD_SEARCHED if end < 0 else end].decode("latin-1")
+    lowered, headers = head.lower(), dict[str, str]()
+    for before, after, header in _KEY_PLACES:  # a regular expression could be made to take 50 times as long
+        if (start := lowered.find(before)) >= 0:
+            value = head[start + len(before) :].partition(after)[0]
+            headers.setdefault(header, value.partition("&")[0] if after == " " else value.strip())
     return headers
 
 

@@ -127,6 +127,13 @@ class Share:
         """For a request that no tenant sent, such as an admin's."""
         return FairShares(1, 1, Counter()).join("", is_alone=True)
 
+    @classmethod
+    def for_strangers(cls) -> "Share":
+        """For callers whose tenant is not known. They hold nothing, and always leave time for others."""
+        shares = FairShares(1, 1, Counter())
+        shares.join("the others")
+        return shares.join("")
+
     def hold(self, size: int, expected: int = 0) -> None:
         """`size` bytes of the body are in memory, of `expected`. Only what has come counts against other requests."""
         self.size = size + self._values
@@ -192,6 +199,13 @@ class Share:
         """The same for other bytes, such as a reply."""
         return self._use.work.run(size, not self._is_alone, work, arguments)
 
+    def queue(self, work: Callable[[*_Arguments], None], *arguments: *_Arguments, is_urgent: bool = False) -> None:
+        """Small work that nobody waits for. If it `is_urgent`, it goes before the tenant's other work."""
+        if self._is_alone:
+            work(*arguments)
+        else:
+            self._use.work.add(None, work, arguments, is_urgent)
+
     async def wait_turn(self) -> None:
         """For what costs little each time, but could be asked for in a tight loop on many connections."""
         await self.run_on(0, int)
@@ -217,5 +231,4 @@ def _empty(things: list[Any]) -> None:
         things.pop()
 
 
-# For requests whose tenant is not known yet. They hold nothing, and their bodies are thrown away at one tenant's pace.
-UNSHARED = FairShares(1, 1, Counter()).join("")
+UNSHARED = Share.for_strangers()  # a request's, until its tenant is known; a refused body is thrown away at its pace

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Protocol
@@ -13,7 +12,7 @@ from gateway.engine.attempt import upstream_request
 from gateway.engine.attempt.disaggregated import attempt_for
 from gateway.engine.attempt.forwarded import ForwardingTransport
 from gateway.engine.context import ABANDONED, Arrival, Ending, Failover, Observer, Outcome, ProxiedRequest
-from gateway.engine.fair_share import UNSHARED, FairShares
+from gateway.engine.fair_share import UNSHARED, Share
 from gateway.engine.placement.ranking import Ranker
 from gateway.engine.precheck import Precheck
 from gateway.engine.services import Services
@@ -47,7 +46,7 @@ class Engine:
         self.precheck = Precheck(services.state.tenants)  # for front ends
         self.observers: list[Observer] = [self.precheck.observe]
         self.active = 0
-        self._strangers = FairShares(1, 1, Counter()).join("")  # those refused before they joined a tenant's share
+        self._strangers = Share.for_strangers()  # those refused before they joined a tenant's share
         self.cutting = False  # the drain is over, so a cancelled request's client is still there
 
     async def handle(self, arrival: Arrival, sink: ReplySink, reading: Awaitable[ProxiedRequest | Ending]) -> None:

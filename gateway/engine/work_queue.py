@@ -21,6 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
+from gateway import background
 from gateway.engine.garbage_collection import COLLECTOR
 from providers.formats.common import large_replies
 
@@ -31,6 +32,7 @@ _HUGE = 4 << 20  # bytes; beside another tenant's request, work on more than thi
 _QUANTUM = 0.0005  # seconds, as are the rest
 _GAP = 0.003  # between quanta, so that a thread has the interpreter to itself
 _OVERHEAD = 0.0001  # what a request costs outside this queue, spread over its pieces of work
+_FLOOD = 64  # pieces waiting, from which each takes a turn of its own: others' requests need many turns, and short ones
 _SECONDS_PER_BYTE = 2e-9  # to receive it, or up to 5e-9 into fresh memory on a virtual machine
 _BURST = 0.05  # what a tenant that has been idle may do without a rest
 _SLICE = 0.005  # of a thread between two rests, and the longest piece on the loop that earns none
@@ -51,7 +53,8 @@ class WorkQueue:
         self._resumes_at = 0.0  # by the clock
         self._debt = 0.0  # on the loop; each turn pays off a quantum
         self._relayed = 0.0  # a debt too
-        self._waiting: deque[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]] = deque()
+        self._has_turn = False  # whether `_take_turn` is running or scheduled
+        self._waiting: deque[tuple[asyncio.Future[Any] | None, Callable[..., Any], tuple[Any, ...]]] = deque()
         self._thread_lock, self._reading_lock = asyncio.Lock(), asyncio.Lock()
         self._pacer = _Pacer(is_contended, self._waiting)
 
@@ -65,15 +68,25 @@ class WorkQueue:
             return work(*arguments)
         if self._debt < _QUANTUM and not self._waiting:
             return self._run_now(work, arguments)
-        loop = asyncio.get_running_loop()
-        if not self._waiting:
-            loop.call_soon(self._take_turn)
-        done: asyncio.Future[_Result] = loop.create_future()
-        self._waiting.append((done, work, arguments))
+        done: asyncio.Future[_Result] = asyncio.get_running_loop().create_future()
+        self.add(done, work, arguments)
         try:
             return await done
         finally:
             del done  # it may hold an error, whose traceback holds this frame: a cycle that would keep the body
+
+    def add(
+        self,
+        done: asyncio.Future[Any] | None,
+        work: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        is_urgent: bool = False,
+    ) -> None:
+        """Queue small work. `done` gets its result."""
+        if not self._has_turn:
+            self._has_turn = True
+            asyncio.get_running_loop().call_soon(self._take_turn)
+        (self._waiting.appendleft if is_urgent else self._waiting.append)((done, work, arguments))
 
     async def pace_reading(self, size: int) -> None:
         """Count bytes that were read from a socket. While the reader waits here, nothing more is read from it."""
@@ -103,7 +116,10 @@ class WorkQueue:
             return work(*arguments)
         finally:
             spent = time.thread_time() - started
-            self._debt += spent + _OVERHEAD
+            is_flood = len(self._waiting) > _FLOOD and self._is_contended()
+            self._debt += spent + (_QUANTUM if is_flood else _OVERHEAD)
+            if spent > _SLICE:  # or the tenant's thread and its readers would fill the rest that this earns
+                self._pacer.count(spent, 1 / (1 + _REST) if self._is_contended() else 1)
             if spent > _LONG_CALL:  # a request that came meanwhile has not been read, so it cannot be known of yet
                 self._resumes_at = time.monotonic() + _LONG_REST * spent
             elif spent > _SLICE and self._is_contended():
@@ -117,6 +133,7 @@ class WorkQueue:
         self._debt = max(0.0, self._debt - _QUANTUM)
         while self._waiting and self._debt < _QUANTUM:
             self._run_next()
+        self._has_turn = bool(self._waiting)
         if self._waiting:
             is_anothers_thread_working = len(_working) > (self._pacer in _working)
             asyncio.get_running_loop().call_later(_GAP if is_anothers_thread_working else 0, self._take_turn)
@@ -124,10 +141,15 @@ class WorkQueue:
     def _run_next(self) -> None:
         done, work, arguments = self._waiting.popleft()
         try:
-            if not done.cancelled():
+            if done is None:
+                self._run_now(work, arguments)
+            elif not done.cancelled():
                 done.set_result(self._run_now(work, arguments))
         except Exception as error:
-            done.set_exception(error)
+            if done is None:
+                background.report("callback", error)
+            else:
+                done.set_exception(error)
             del done
 
     async def _run_in_thread(self, size: int, is_shared: bool, work: Callable[[], _Result]) -> _Result:

@@ -11,13 +11,13 @@ from gateway.catalog.snapshot import Caller
 from gateway.errors import GatewayError
 from providers.formats.registry import KEY_HEADERS
 
-_KEY_HEADERS = ("x-api-key", "api-key", *KEY_HEADERS)
+OTHER_KEY_HEADERS = ("x-api-key", "api-key", *KEY_HEADERS)
 
 
 def presented_keys(headers: Mapping[str, str]) -> list[str]:
     """Some SDKs send a placeholder in one header and the key in another."""
     scheme, _, token = headers.get("authorization", "").partition(" ")
-    keys = (token if scheme.lower() == "bearer" else "", *map(headers.get, _KEY_HEADERS))
+    keys = (token if scheme.lower() == "bearer" else "", *map(headers.get, OTHER_KEY_HEADERS))
     return [key.strip() for key in keys if key]
 
 

@@ -175,6 +175,7 @@ class Noise(NamedTuple):
     method: str = "POST"
     chunk: int = 0  # bytes in each, if it is sent in chunks
     is_socket: bool = False  # then `body` is frames
+    in_step: str = ""  # what the connections wait for each other to do: "send", or "leave" once a reply has begun
 
 
 GZIP, FORM = "content-encoding: gzip", "content-type: multipart/form-data; boundary=edge"
@@ -264,6 +265,9 @@ KINDS = {
     "dense tools for a stream to repeat": Noise(32, {200}, lambda: repeated_tools(75_000), route="responses"),
     "listing models": Noise(500, {200}, lambda: b"", route="models", method="GET"),
     "a revoked key": Noise(500, {401}, conversation, key="revoked"),
+    "volleys on many connections": Noise(3000, {200}, conversation, in_step="send"),
+    "the same, with a revoked key": Noise(3000, {401}, conversation, key="revoked", in_step="send"),
+    "many clients that leave at once": asking(3000, b"unfinished", stream=True)._replace(in_step="leave"),
     "many streams": asking(1000, b"paced", stream=True),
     "long streams that come at once": asking(32, b"tokens", "responses", stream=True),
     "the same, not converted": asking(32, b"tokens", "chat/completions", stream=True),
@@ -296,18 +300,20 @@ async def discard_reply(reader, head):
         left, tail = left - len(piece), tail[-8:] + piece[-8:]
 
 
-async def keep_sending(port, head, body, is_whole):
+async def keep_sending(port, head, body, noise, everyone):
     while True:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
             while True:
+                if noise.in_step == "send":
+                    await everyone.wait()
                 writer.write(head)
                 writer.write(body)
                 await writer.drain()
                 lines = (await reader.readuntil(b"\r\n\r\n")).lower()
-                await discard_reply(reader, lines)
+                await (everyone.wait() if noise.in_step == "leave" else discard_reply(reader, lines))
                 print(lines.split()[1].decode())
-                if not is_whole:
+                if noise.withheld or noise.in_step == "leave":
                     break
 
 
@@ -347,7 +353,8 @@ async def senders(noise, port):
     lines = (f"{noise.method} /v1/{route} HTTP/1.1", "host: localhost", f"x-api-key: {noise.key}", noise.header)
     framing = "transfer-encoding: chunked" if noise.chunk else f"content-length: {len(body) + noise.withheld}"
     head, body = "\r\n".join((*lines, framing, "\r\n")).encode(), in_chunks(body, noise.chunk) if noise.chunk else body
-    return [keep_sending(port, head, body, not noise.withheld) for _ in range(noise.connections)]
+    everyone = asyncio.Barrier(noise.connections)
+    return [keep_sending(port, head, body, noise, everyone) for _ in range(noise.connections)]
 
 
 async def make(kinds, port):

@@ -73,6 +73,7 @@ def response_stream(item):
 REPLIES = {
     "tokens": lambda: chat_stream(*[chunk({"content": " word"})] * 50_000),
     "paced": lambda: chat_stream(*[chunk({"content": " word"})] * 500),
+    "unfinished": lambda: [chunk({"content": " word"})],
     "logprobs": lambda: completion({"content": " word" * 32_000}, logprobs={"content": [LOGPROB] * 32_000}),
     "streamed_logprobs": lambda: response_stream(with_logprobs(32_000)),
     "embeddings": lambda: {"data": [{"embedding": [-0.0123456789012345] * 3072}] * 2048, "usage": USAGE},
@@ -107,7 +108,7 @@ async def costly(request, name):
             if not request.transport:
                 break
             request.transport.write(piece)
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(60 if name == "unfinished" else 0.01)
     return stream
 
 

@@ -72,7 +72,8 @@ def gateway(module_gateways, tmp_path_factory):
     try:
         for sink in sinks:
             sink.wait_for(lambda sink=sink: "Running on" in sink.stdout(), "the upstream to listen")
-        env = {"WARMGATE_MAX_LOOP_LAG": 1, "WARMGATE_SECRET_KEY": "a dummy key, so that responses are stored"}
+        env = {"WARMGATE_SECRET_KEY": "a dummy key, so that responses are stored"}
+        env |= {"WARMGATE_MAX_LOOP_LAG": 1} if LONG else {}  # the default, for which the machine must be idle
         yield module_gateways.replicas(1, catalog, env=env)[0]
     finally:
         for sink in sinks:
@@ -90,6 +91,8 @@ async def test_a_quiet_tenant_is_served_beside_a_noisy_one(gateway, kind, tmp_pa
 
     def has_had_its_effect():
         """A large body takes seconds, and the measurement must cover all of its steps."""
+        if kind in KINDS and KINDS[kind].in_step:
+            return statuses().total() > KINDS[kind].connections
         return statuses().keys() - {503} if expected else statuses()
 
     async with client() as session:
@@ -108,6 +111,7 @@ async def test_a_quiet_tenant_is_served_beside_a_noisy_one(gateway, kind, tmp_pa
             await eventually(noise.stdout, "the noise to begin")
             ends = time.monotonic() + SECONDS * len(kinds)
             while time.monotonic() < ends or not has_had_its_effect():
+                assert noise.running, noise.stderr()
                 for name in QUIET_BODIES:
                     await ask(name)
                     await asyncio.sleep(0.01)

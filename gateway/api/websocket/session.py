@@ -96,12 +96,13 @@ class Session:
         self._active_at = self._pinged_at = self._now()
         self._read_bytes = self._connection.received  # as of the last whole frame
         self._upload: Share | None = None  # for a large frame that is still coming
+        self._idle_share = services.idle_share(caller.tenant.id)
         self._is_closing = False
 
     async def run(self) -> None:
         """Until the socket closes, or the drain cancels this. Either cancels its turns."""
         self._connection.on_sweep = self._look
-        self._connection.is_socket, self._connection.share = True, self._services.idle_share(self._memory.tenant)
+        self._connection.is_socket, self._connection.share = True, self._idle_share
         try:
             while not (ending := await self._receive()):
                 pass
@@ -135,7 +136,7 @@ class Session:
 
     async def _pace_flood(self) -> None:
         """After a frame that starts no turn, since no limit counts those."""
-        await self._connection.share.pace_reading(_FRAME_COST)
+        await self._idle_share.pace_reading(_FRAME_COST)
         await asyncio.sleep(0)
 
     async def _take(self, frame: bytes) -> None:

@@ -9,7 +9,7 @@ import msgspec
 import orjson
 from aiohttp import web
 
-from gateway.engine.fair_share import SMALL_BODY, Share
+from gateway.engine.fair_share import SMALL_BODY, UNSHARED, Share
 from gateway.errors import GatewayError, bad_request
 from gateway.http.aiohttp_internals import HttpProcessingError
 from gateway.http.server.incoming import Incoming
@@ -73,7 +73,7 @@ async def discard_body(request: web.Request, response: web.StreamResponse, share
 
 
 def _charge_input_to(share: Share, request: Incoming) -> None:
-    if isinstance(connection := request.protocol, SlicedInput):
+    if share is not UNSHARED and isinstance(connection := request.protocol, SlicedInput):
         connection.share = share
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from aiohttp import StreamReader, web
 
 from gateway.errors import GatewayError, bad_request
-from gateway.http.server.sliced_input import SlicedInput
+from gateway.http.server.sliced_input import Senders, SlicedInput
 
 SPARE_CONNECTIONS = 128  # accepted beyond the limit, to answer probes and to tell the others to retry
 QUIET_SECONDS = 1.0  # in a drain, a connection that was used more lately is likely to be used again
@@ -45,6 +45,7 @@ class Connection(SlicedInput):
         )
         self._group, self.received, self._in_head = group, 0, False
         self._seen, self._since = ("", 0, 0), 0.0
+        self.senders = group.senders
         self.surplus = False
         self.on_sweep: Callable[[float], None] | None = None  # for a WebSocket, which has limits of its own
 
@@ -97,7 +98,7 @@ class Connection(SlicedInput):
         elif phase in ("new", "head") and waited >= limits.header_timeout:
             self._drop("header")
         elif phase in ("new", "idle") and self._group.closing and waited >= QUIET_SECONDS:
-            has_unread_request = self._queued(termios.FIONREAD) > 0
+            has_unread_request = self.has_unfed_input or self._queued(termios.FIONREAD) > 0
             if not has_unread_request:
                 self.force_close()
 
@@ -157,6 +158,7 @@ class Connections:
     def __init__(self, limits: ClientLimits) -> None:
         self.limits = limits
         self.open: set[Connection] = set()
+        self.senders = Senders()
         self.dropped: Counter[str] = Counter(dict.fromkeys(("connections", "header", "body", "send"), 0))
         self.draining = False  # each reply is its connection's last
         self.closing = False  # and idle connections are closed

@@ -1,75 +1,119 @@
-"""Input that is costly to take apart, given to aiohttp's parser a slice at a time in its tenant's share of CPU.
+"""Input that would hold up the event loop, given to aiohttp a slice at a time in its tenant's share of CPU.
 
-One read from a socket can hold 40,000 chunks or WebSocket frames, which take the parser a tenth of a second.
+One read from a socket can hold 40,000 chunks or WebSocket frames, which take the parser a tenth of a second. And one
+turn of the loop can bring a request, or a hang-up, on each of thousands of connections.
 """
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from gateway import background
-from gateway.engine.fair_share import UNSHARED
+from gateway.engine.fair_share import Share
 from gateway.http.aiohttp_internals import ServerProtocol
 
-FIRST_SLICE = 1 << 10  # bytes, which have the head of most requests
+_SHORT = 1 << 10  # bytes that are quick to parse, whatever they are
 _SLICE = 4 << 10
 _STINT = 0.0003  # seconds; slices of ordinary text take so little that a whole read fits in one
 _MANY_LINES = 128
-_TIME_TO_AUTHENTICATE = 0.001
+_CROWD = 16  # reads and hang-ups; a turn takes up to twice as many before the rest are queued
 
 
 def has_many_lines(data: bytes) -> bool:
     """Each chunk has two. JSON seldom has any, so most reads are searched only once, and quickly."""
     end = data.rfind(b"\r")
-    return end > FIRST_SLICE and data.count(b"\r\n", 0, end) > _MANY_LINES
+    return end > _SHORT and data.count(b"\r\n", 0, end) > _MANY_LINES
+
+
+class Senders:
+    """What a listener's connections have in common: how busy they are, and how to tell whose a request is."""
+
+    def __init__(self) -> None:
+        self.share_for: Callable[[bytes], Share | None] = lambda head: None
+        self.strangers = Share.for_strangers()
+        self._events = 0
+
+    def is_crowded(self) -> bool:
+        """Count one more event in this turn of the loop."""
+        self._events += 1
+        if self._events == _CROWD:
+            asyncio.get_running_loop().call_soon(self._end_turn)
+        return self._events > 2 * _CROWD
+
+    def _end_turn(self) -> None:
+        self._events = 0
 
 
 class SlicedInput(ServerProtocol):
-    """While some of it waits, nothing more is read."""
+    """At most two reads wait here. Then nothing more is read."""
 
-    __slots__ = ("_is_feeding", "_unfed", "is_socket", "share")
+    __slots__ = ("_is_feeding", "_unfed", "is_socket", "senders", "share")
+
+    senders: Senders
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._unfed, self._is_feeding = bytearray(), False
         self.is_socket = False
-        self.share = UNSHARED  # until a handler knows the tenant
+        self.share: Share | None = None  # of the request in hand, once that is known
         super().connection_made(transport)
+
+    def connection_lost(self, error: BaseException | None) -> None:
+        self._unfed.clear()
+        if self.senders.is_crowded():  # ahead of the tenant's other work, some of which it may cancel
+            (self.share or self.senders.strangers).queue(super().connection_lost, error, is_urgent=True)
+        else:
+            super().connection_lost(error)
+
+    @property
+    def has_unfed_input(self) -> bool:
+        return bool(self._unfed)
 
     def feed(self, data: bytes) -> None:
         super().data_received(data)
 
     def data_received(self, data: bytes) -> None:
-        is_costly = len(data) > FIRST_SLICE and (self.is_socket or has_many_lines(data))
-        if not data or not (is_costly or self._unfed):
+        if not data:  # aiohttp's own call, to go on with what it has
             self.feed(data)
             return
-        self.stop_reading()
-        is_new = not self._unfed and self.current_request is None
-        self._unfed += data
-        if is_new:
-            self.share = UNSHARED
-            self._feed_slice(FIRST_SLICE)
-        self._start_feeding(_TIME_TO_AUTHENTICATE if is_new else 0)
+        is_costly = len(data) > _SHORT and (self.is_socket or has_many_lines(data))
+        is_crowded = self.senders.is_crowded()
+        if self.awaits_request and not self._unfed:
+            self.share = (self.senders.share_for(data) or self.senders.strangers) if is_costly or is_crowded else None
+        if is_costly or self._unfed:
+            self.stop_reading()
+            self._unfed += data
+            self._start_feeding()
+        elif is_crowded and self.share:  # a task for each would cost almost as much as it put off
+            self._unfed += data
+            self._is_feeding = True
+            self.share.queue(self._feed_first_read, len(data))
+        else:
+            self.feed(data)
 
     def may_read_again(self) -> bool:
         if self._unfed:
-            self._start_feeding(0)
+            self._start_feeding()
         return not self._unfed
 
-    def _start_feeding(self, delay: float) -> None:
+    def _feed_first_read(self, length: int) -> None:
+        self._is_feeding = False
+        self._feed_slice(length)
+        if self._unfed:
+            self._start_feeding()
+        elif self.transport and not self.is_full:
+            self.read_again()  # aiohttp may have asked meanwhile
+
+    def _start_feeding(self) -> None:
         if not self._is_feeding:
             self._is_feeding = True
-            background.run_once(self._keep_feeding(delay))
+            background.run_once(self._keep_feeding())
 
-    async def _keep_feeding(self, delay: float) -> None:
+    async def _keep_feeding(self) -> None:
         try:
-            await asyncio.sleep(delay)
-            if self.is_socket:  # as `read_body` does for a body
+            if self.is_socket and self.share:  # as `read_body` does for a body
                 await self.share.pace_reading(len(self._unfed))
             while self._unfed and self.transport and not self.is_full:
-                await self.share.run_on(0, self._feed_for_a_stint)
-        except Exception:
-            self.force_close()  # as the event loop does when a protocol raises
-            raise
+                await (self.share or self.senders.strangers).run_on(0, self._feed_for_a_stint)
         finally:
             self._is_feeding = False
         if self.transport and not self.is_full:
@@ -84,5 +128,9 @@ class SlicedInput(ServerProtocol):
     def _feed_slice(self, length: int) -> None:
         data = bytes(self._unfed[:length])
         del self._unfed[:length]
-        if self.transport:
-            self.feed(data)
+        try:
+            if data and self.transport:
+                self.feed(data)
+        except Exception:
+            self.force_close()  # as the event loop does when a protocol raises
+            raise

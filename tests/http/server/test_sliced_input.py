@@ -1,12 +1,14 @@
 import asyncio
 import contextlib
 import random
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 from xxhash import xxh3_64_hexdigest as digest
 
+from gateway.engine.fair_share import FairShares
 from gateway.errors import GatewayError
 from gateway.http.server.body import read_body
 from gateway.http.server.connections import ClientLimits, Connection, Connections
@@ -68,3 +70,84 @@ async def test_a_malformed_chunk_in_a_late_slice_is_refused(wire):
     wire.may_read.set()
     wire.send(CHUNKED + b"1\r\na\r\n" * 9000 + b"x\r\n")
     assert await wire.answer() == "400"
+
+
+def post(tenant, body=b"a"):
+    return b"POST /%b HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n%b" % (tenant, len(body), body)
+
+
+@pytest.fixture
+async def crowd():
+    """200 connections, whose events a test can make in one turn of the loop. A request's path names its tenant."""
+
+    async def answer(request):
+        tenant = request.path[1:]
+        crowd.begun.append(tenant)
+        try:
+            body = await read_body(request, 1 << 20, shares.idle(tenant, is_alone=False))
+            await crowd.may_answer.wait()
+        finally:
+            crowd.ended.append(tenant)
+        return web.Response(text=f"<{digest(body)}>")
+
+    shares, group = FairShares(1000, 1 << 30, Counter()), Connections(ClientLimits())
+    group.senders.share_for = lambda data: shares.idle(data.split()[1][1:].decode(), is_alone=False)
+    server, loop = web.Server(answer, handler_cancellation=True), asyncio.get_running_loop()
+    crowd = SimpleNamespace(begun=[], ended=[], connections=[], clients=[], may_answer=asyncio.Event(), group=group)
+    async with await loop.create_server(
+        lambda: crowd.connections.append(Connection(server, group)) or crowd.connections[-1], "127.0.0.1", 0
+    ) as listener:
+        for _ in range(200):
+            crowd.clients.append(await asyncio.open_connection(*listener.sockets[0].getsockname()))
+        await eventually(lambda: sum(one.awaits_request for one in crowd.connections) == 200)
+        yield crowd
+        for _, writer in crowd.clients:
+            writer.close()
+        await eventually(lambda: not server.connections)
+
+
+async def test_a_volley_of_requests_waits_behind_its_own_tenants_and_all_are_answered(crowd):
+    crowd.may_answer.set()
+    bodies = [BODY[: 1 + 37 * number] for number in range(200)]
+    for connection, body in zip(crowd.connections, bodies, strict=True):
+        data = post(b"quiet" if connection is crowd.connections[-1] else b"noisy", body)
+        connection.data_received(data[:99])
+        connection.data_received(data[99:])
+    async with asyncio.timeout(30):
+        answers = [(await reader.readuntil(b">")).partition(b"<")[2][:-1].decode() for reader, _ in crowd.clients]
+    assert answers == list(map(digest, bodies))
+    assert crowd.begun.index("quiet") < 100
+    reader, writer = crowd.clients[150]
+    writer.write(post(b"noisy"))  # and each connection is being read again
+    async with asyncio.timeout(30):
+        assert digest(b"a").encode() in await reader.readuntil(b">")
+
+
+async def test_hang_ups_in_a_crowd_cancel_their_requests_in_turn(crowd):
+    for _, writer in crowd.clients:
+        writer.write(post(b"quiet" if writer is crowd.clients[-1][1] else b"noisy"))
+    await eventually(lambda: len(crowd.begun) == 200)
+    for connection in crowd.connections:
+        connection.abort()
+    await eventually(lambda: len(crowd.ended) == 200)
+    assert crowd.ended.index("quiet") < 100
+
+
+async def test_a_request_that_waits_in_a_crowd_is_dropped_if_its_client_leaves(crowd):
+    for connection in crowd.connections:
+        connection.data_received(post(b"noisy"))
+    for connection in crowd.connections:
+        connection.abort()
+    await eventually(lambda: not crowd.group.open and len(crowd.ended) == len(crowd.begun))
+    assert len(crowd.begun) < 100
+
+
+async def test_a_drain_does_not_take_a_connection_with_a_waiting_request_for_idle(crowd):
+    crowd.group.closing = True
+    crowd.may_answer.set()
+    for connection in crowd.connections:
+        connection.data_received(post(b"noisy"))
+    for now in (0, 2):
+        for connection in crowd.connections:
+            connection.sweep(now)
+    await eventually(lambda: len(crowd.ended) == 200)
