@@ -6,15 +6,11 @@ import orjson
 
 from gateway.catalog.live import LiveCatalog
 from gateway.catalog.snapshot import Caller, Model, Snapshot
-from gateway.endpoints.model_lists import needs_list
+from gateway.endpoints.model_lists import all_needing_lists
 from gateway.engine.fair_share import Share
 from gateway.engine.services import Services
 from gateway.scheduling.eligibility import not_found
 from providers.formats.common.surface import Surface
-
-
-def _needing_lists(snapshot: Snapshot) -> list[Model]:
-    return [model for model in {*snapshot.patterns, *snapshot.models.values()} if needs_list(model)]
 
 
 class ModelList:
@@ -25,7 +21,7 @@ class ModelList:
     async def describe(self, caller: Caller, name: str, surface: Surface, share: Share) -> bytes:
         """One model, or with no name all of them."""
         snapshot = self._catalog.snapshot
-        await self._services.model_lists.refresh(await share.run(_needing_lists, snapshot))
+        await self._services.model_lists.refresh(await share.run(all_needing_lists, snapshot))
         return await share.run(self._describe, snapshot, caller, name, surface)
 
     def _describe(self, snapshot: Snapshot, caller: Caller, name: str, surface: Surface) -> bytes:

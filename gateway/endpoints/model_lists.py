@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gateway import background
 from gateway.catalog.live import LiveCatalog
-from gateway.catalog.snapshot import Endpoint, Model
+from gateway.catalog.snapshot import Endpoint, Model, Snapshot
 from gateway.endpoints.facts import Facts
 from gateway.transport import CONNECT_TIMEOUT, Progress, Transport, UpstreamError, sign_in_failure
 from providers.credentials import CredentialError
@@ -29,13 +29,13 @@ class _Listing(NamedTuple):
     windows: dict[str, int]
 
 
-def needs_list(model: Model) -> bool:
-    return model.spec.listed_only or any(route.model is None for route in model.routes)
-
-
 def needing_lists(models: Iterable[Model]) -> list[Endpoint]:
     endpoints = (r.endpoint for model in models for r in model.routes if r.model is None or model.spec.listed_only)
     return list(dict.fromkeys(endpoints))
+
+
+def all_needing_lists(snapshot: Snapshot) -> list[Endpoint]:
+    return needing_lists({*snapshot.patterns, *snapshot.models.values()})
 
 
 async def fetch_models(client: Transport, endpoint: Endpoint, account: int = 0) -> frozenset[str] | Failure:
@@ -85,20 +85,20 @@ class ModelLists:
                     self._facts.pop(gone, None)
                     self._failing.discard(gone)
                     self._hanging.discard(gone)
-                for endpoint in needing_lists({*snapshot.patterns, *snapshot.models.values()}):
+                for endpoint in all_needing_lists(snapshot):
                     self._ask_if_older(endpoint, _MAX_AGE)
                 await asyncio.sleep(_RETRY_AGE)
         finally:
             for _, task, _ in self._asked.values():
                 task.cancel()
 
-    async def refresh(self, models: Iterable[Model], max_age: float | None = None) -> None:
-        """Wait for these models' endpoints to have been asked: at all, or within `max_age` seconds.
+    async def refresh(self, endpoints: Iterable[Endpoint], max_age: float | None = None) -> None:
+        """Wait for these endpoints to have been asked: at all, or within `max_age` seconds.
 
         One that timed out last time is asked again, but not waited for.
         """
         pending = []
-        for endpoint in needing_lists(models):
+        for endpoint in endpoints:
             task, facts = self._ask_if_older(endpoint, max_age or _MAX_AGE), self._facts.get(endpoint.id)
             is_needed = max_age or not facts or facts.models is None
             if is_needed and not task.done() and endpoint.id not in self._hanging:

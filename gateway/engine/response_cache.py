@@ -21,6 +21,7 @@ from gateway.state.contract import Unavailable
 from gateway.transport import ReplySink
 from providers.client_request import state_refs
 from providers.formats.common import piecewise
+from providers.formats.common.history_bytes import raw_fields
 from providers.formats.common.reply_events import dumps
 from providers.models.price import NANO
 
@@ -28,8 +29,6 @@ HEADER = "x-warmgate-response-cache"
 _KEPT_HEADERS = ("x-warmgate-dropped", "x-warmgate-adapted")
 _MAX_ENTRY_BYTES = MAX_COPY_BYTES + (64 << 10)
 _MAX_SECONDS_DIGITS = 10
-
-_fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Directives(NamedTuple):
@@ -134,7 +133,7 @@ class ResponseCache:
         targets = [target.model_dump(mode="json", exclude={"price", "weight"}) for target in model.spec.targets]
         route = call.route, call.query, call.streamed, request.pin, surface.format.headers(call.headers, None)
         fields = {
-            name: value for name, value in sorted(_fields_of(call.raw).items()) if name not in call.private_fields
+            name: value for name, value in sorted(raw_fields(call.raw).items()) if name not in call.private_fields
         }
         key = self._cipher.encrypt(b"names", _context(request, "names"))
         text = piecewise.dumps([request.asked, targets, tenant.spec.providers, route, fields], dumps, call.weight)

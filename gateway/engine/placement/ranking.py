@@ -1,6 +1,7 @@
 """The routes that a request may take, and the order in which to try them."""
 
 from gateway.catalog.snapshot import Caller, Model, Route, Snapshot
+from gateway.endpoints.model_lists import needing_lists
 from gateway.engine.context import Booking, ProxiedRequest
 from gateway.engine.placement import ownership, subsets
 from gateway.engine.placement.cache_lookup import CacheLookup
@@ -28,7 +29,7 @@ class Ranker:
     async def find_allowed_routes(self) -> None:
         request = self.request
         if request.model.spec.listed_only and not eligibility.is_listed(request):
-            await self.services.model_lists.refresh([request.model], _MODEL_LIST_MAX_AGE)
+            await self.services.model_lists.refresh(needing_lists([request.model]), _MODEL_LIST_MAX_AGE)
         routes = eligibility.eligible(request, request.snapshot)
         if request.pin:
             routes = eligibility.pinned(routes, request.pin)

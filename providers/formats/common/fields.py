@@ -7,10 +7,8 @@ from typing import Any
 import msgspec
 
 from providers.formats.common import piecewise
-from providers.formats.common.history_bytes import Span, split_around
+from providers.formats.common.history_bytes import Span, raw_fields, split_around
 
-# Values stay undecoded, so that order, escapes and integers of any size survive.
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _BYTES_PER_COMMA = 16
 _join = msgspec.json.Encoder().encode
 
@@ -40,7 +38,7 @@ class Params:
 def edit(
     body: bytes, remove: Iterable[str], put: Mapping[str, Any], params: Params | None = None, known: Span | None = None
 ) -> bytes:
-    fields: dict[str, Any] = split_around(body, known) if known else _split(body)
+    fields: dict[str, Any] = split_around(body, known) if known else raw_fields(body)
     for name in remove:
         fields.pop(name, None)
     fields.update(put)

@@ -17,7 +17,8 @@ from providers.formats.common import json_checks, json_parsing
 from providers.formats.common.ir import InvalidRequest, Json
 
 _SEPARATOR = re.compile(rb"[\s,]*")
-_split = msgspec.json.Decoder(dict[str, Raw]).decode
+# An object's values stay undecoded, so that order, escapes and integers of any size survive.
+raw_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 class Span(Struct, frozen=True):
@@ -36,7 +37,7 @@ def guess_start(raw: bytes, field: str) -> int | None:
 def is_start(raw: bytes, field: str, start: int) -> bool:
     """`raw` is a checked body."""
     try:
-        return list(_split(_before(raw, start)))[-1] == field
+        return list(raw_fields(_before(raw, start)))[-1] == field
     except msgspec.DecodeError:
         return False
 
@@ -55,7 +56,7 @@ def parse_around(raw: bytes, span: Span) -> Json | None:
 
 def split_around(raw: bytes, span: Span) -> dict[str, Raw]:
     """The top-level fields of a checked body, undecoded. The span is neither read nor copied."""
-    fields = _split(_before(raw, span.start)) | _split(_after(raw, span.field, span.end))
+    fields = raw_fields(_before(raw, span.start)) | raw_fields(_after(raw, span.field, span.end))
     array_end = span.end + len(fields[span.field]) - 1
     fields[span.field] = Raw(memoryview(raw)[span.start - 1 : array_end])
     return fields

@@ -8,6 +8,7 @@ import msgspec
 import orjson
 
 from providers.formats.common import piecewise, sse
+from providers.formats.common.history_bytes import raw_fields
 from providers.formats.common.ir import InvalidRequest, Json
 from providers.formats.common.reasoning_tokens import MARK
 from providers.formats.common.typed_relay import child, dicts, document
@@ -20,7 +21,6 @@ _HAS_RESPONSE = re.compile(rb'"response": ?\{')  # inside a string, its quotes w
 _SHORT_ITEM_ID = re.compile(rb'id": ?"(?:msg|rs|fc)_(?:resp_)?[0-9_]{1,12}(?=")')  # Ollama draws one of a million
 _ID_FIELD = re.compile(rb'("(?:item_|response_)?id": ?)("[^"]{1,256}")')
 _AFTER_REASONING = ("message", "function_call", "custom_tool_call")
-_fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _FINISHED = ("completed", "incomplete")
 
 
@@ -155,7 +155,7 @@ def with_fields(data: bytes, fields: Json, *, streamed: bool, unique: str = "") 
 def _one_level(text: bytes | msgspec.Raw) -> Json:
     """An object's fields, unparsed: its output may have millions of values. Nothing if it is not an object."""
     try:
-        return _fields_of(text)
+        return raw_fields(text)
     except (ValueError, RecursionError):
         return {}
 
