@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import aiohttp
 from aiohttp import web
+from aiohttp._websocket.reader_py import WebSocketDataQueue, WebSocketReader
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection as ClientConnection
 from aiohttp.http import HttpProcessingError, RawRequestMessage
@@ -26,6 +27,8 @@ __all__ = [
     "check",
     "detach_parser",
 ]
+
+_QUEUED_FRAME_BYTES = 256 << 10  # as aiohttp has it
 
 # By class. Those without an underscore are undocumented, and are also used elsewhere in this package.
 UNDOCUMENTED = {
@@ -46,7 +49,16 @@ UNDOCUMENTED = {
         "resume_reading",
         "writing_paused",
     ),
-    "aiohttp.web:WebSocketResponse": ("_close_transport",),
+    "aiohttp.web:WebSocketResponse": (
+        "_close_transport",
+        "_max_msg_size",
+        "_parser",
+        "_post_start",
+        "_reader",
+        "_writer",
+        "_ws_protocol",
+    ),
+    "aiohttp._websocket.reader_py:WebSocketReader": ("_handle_frame", "_max_fragments", "_partial"),
     "aiohttp.client_proto:ResponseHandler": (
         "_parser",
         "_payload",
@@ -153,8 +165,30 @@ class ServerProtocol(web.RequestHandler):
             self._task_handler.cancel()
 
 
+class _FrameReader(WebSocketReader):
+    """It gathers a message as it comes. The compiled reader copies all of it three times, in one call, at its end."""
+
+    def __init__(self, queue: WebSocketDataQueue, max_bytes: int) -> None:
+        super().__init__(queue, max_bytes, compress=False, decode_text=False)
+        self._max_fragments = 16
+
+    def _handle_frame(self, fin: bool, opcode: int, payload: bytes | bytearray, compressed: int) -> None:
+        if fin and opcode == aiohttp.WSMsgType.CONTINUATION:
+            self._partial += payload
+            payload, self._partial = self._partial, bytearray()
+        super()._handle_frame(fin, opcode, payload, compressed)
+
+
 class ServerSocket(web.WebSocketResponse[Literal[False]]):
     """A WebSocket whose text frames come as bytes, and whose connection stays open until its handler returns."""
+
+    def _post_start(self, request: web.BaseRequest, protocol: str | None, writer: Any) -> None:
+        """As aiohttp's, for a socket with no heartbeat and no compression."""
+        self._ws_protocol, self._writer = protocol, writer
+        self._reader = WebSocketDataQueue(request.protocol, _QUEUED_FRAME_BYTES, loop=asyncio.get_running_loop())
+        self._parser = _FrameReader(self._reader, self._max_msg_size)
+        request.protocol.set_parser(self._parser)
+        request.protocol.keep_alive(False)
 
     def _close_transport(self) -> None:
         pass

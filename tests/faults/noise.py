@@ -148,14 +148,16 @@ def asking(connections, reply, route="messages", model=b"chat", *, stream=False,
     return Noise(connections, {status}, lambda: body, route=route)
 
 
-def frame(data, opcode=1):
+def frame(data, opcode=1, is_last=True):
     """Of a WebSocket, with a mask that changes nothing."""
     length = bytes([0x80 | len(data)]) if len(data) < 126 else b"\xff" + len(data).to_bytes(8)
-    return bytes([0x80 | opcode]) + length + bytes(4) + data
+    return bytes([is_last << 7 | opcode]) + length + bytes(4) + data
 
 
-def turn(text, model=b"chat"):
-    return frame(b'{"type":"response.create","model":"%b","store":false,"input":"%b"}' % (model, text))
+def turn(text, model=b"chat", piece=1 << 30):
+    event = b'{"type":"response.create","model":"%b","store":false,"input":"%b"}' % (model, text)
+    starts = range(0, len(event), piece)
+    return b"".join(frame(event[start : start + piece], not start, start == starts[-1]) for start in starts)
 
 
 def form(parts, repeats):
@@ -285,6 +287,7 @@ KINDS = {
     "unfinished uploads": Noise(6, set(), lambda: b" " * (63 << 20), withheld=1),
     "chunks of one byte": Noise(16, {200}, lambda: conversation(text=b"a" * 200_000), chunk=1),
     "the largest WebSocket frames": Noise(8, {200}, lambda: turn(b"a" * 16 * MB), is_socket=True),
+    "the largest messages in fragments": Noise(8, {200}, lambda: turn(b"a" * 16 * MB, piece=1 << 17), is_socket=True),
     "long streams on WebSockets": Noise(16, {200}, lambda: turn(b"reply-tokens"), is_socket=True),
     "images of 30 MB on WebSockets": Noise(2, {200}, lambda: turn(b"reply-streamed_image", b"gemini"), is_socket=True),
     "WebSocket pings": Noise(16, {200}, lambda: turn(b"a") + frame(b"", opcode=9) * 20_000, is_socket=True),

@@ -1,6 +1,7 @@
 """Responses over WebSocket, on a gateway that has no secret key and so stores nothing."""
 
 import asyncio
+import json
 import signal
 from socket import create_connection
 
@@ -153,6 +154,26 @@ async def test_a_frame_of_the_longest_length_leaves_the_socket_open(pool):
         await socket.wire.send_str('{"type": "response.create"}'.ljust(2 * MAX_BODY))
         assert await socket.refusal() == (413, "body_too_large")
         await socket.turn(input="Hello")
+
+
+@chat_only
+@pytest.mark.parametrize("cuts", [[], [0], [7, 90_001], range(1000, 150_000, 1000)], ids=lambda cuts: str(len(cuts)))
+async def test_a_long_message_arrives_whole_however_it_is_fragmented(pool, cuts):
+    text, mask = prose(150_000), b"\x01\x35\xc7\x80"
+    event = json.dumps({"type": "response.create", "model": pool.model, "store": False, "input": text}).encode()
+    parts = [event[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+
+    def frame(index, part):
+        first_byte = (0x80 if index == len(cuts) else 0) | (index == 0)
+        masked = bytes(byte ^ mask[place % 4] for place, byte in enumerate(part))
+        return bytes([first_byte, 0xFF]) + len(part).to_bytes(8) + mask + masked
+
+    ping = b"\x89\x80" + mask
+    async with connect(pool.gateway, pool.model) as socket:
+        for _ in range(2):
+            socket.wire._writer.transport.write(ping.join(frame(*one) for one in enumerate(parts)))
+            assert (await socket.events())[-1]["type"] == "response.completed"
+            assert pool.upstream.last.prompt.texts == [text]
 
 
 @chat_only
