@@ -20,7 +20,8 @@ class Collector:
 
     So while there are large ones, the younger generations are kept small, and full collections wait until such bodies
     have gone. If they never stop coming, a collection that is due waits for a moment when it is short. Requests leave
-    almost no cycles behind, so only growing memory is a reason to make it at any cost.
+    almost no cycles behind, so only growing memory is a reason to make it at any cost. If that one finds much garbage,
+    later ones do not wait: each would let the peak grow again.
     """
 
     def __init__(self) -> None:
@@ -28,6 +29,7 @@ class Collector:
         self._last = self._next_look = 0.0  # when they were last put off, and when to think of making one
         self._lasting_objects = 0
         self._peak_when_due = 0  # or 0 while none is due
+        self._makes_garbage = False  # whether a collection has found much
         self._is_needed: Callable[[], bool] = bool
 
     def put_off(self, is_needed: Callable[[], bool] | None = None) -> None:
@@ -61,11 +63,13 @@ class Collector:
     def _collect_if_short_or_needed(self) -> None:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         self._peak_when_due = self._peak_when_due or peak
-        is_short = sys.getallocatedblocks() < self._lasting_objects + _FEW_OBJECTS
-        if is_short or peak > _GROWTH * self._peak_when_due:
+        objects = sys.getallocatedblocks()
+        is_short = objects < self._lasting_objects + _FEW_OBJECTS
+        if is_short or self._makes_garbage or peak > _GROWTH * self._peak_when_due:
             self._next_look, self._peak_when_due = self._last + _DUE_SECONDS, 0
             gc.collect()
             left = sys.getallocatedblocks()
+            self._makes_garbage |= objects - left > _FEW_OBJECTS
             # After growth, collections this long are the lesser harm: waiting for more growth would have no end.
             self._lasting_objects = min(self._lasting_objects, left) if is_short else left
 

@@ -13,13 +13,16 @@ from tests.support.processes import eventually
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, full_collections=0)
     clock.objects = clock.peak = 1_000_000
-    clock.getallocatedblocks, clock.RUSAGE_SELF = lambda: clock.objects, None
+    clock.garbage = 0
+    clock.getallocatedblocks, clock.RUSAGE_SELF = lambda: clock.objects + clock.garbage, None
     clock.getrusage = lambda _: SimpleNamespace(ru_maxrss=clock.peak)
     for module in ("time", "sys", "resource"):
         monkeypatch.setattr(garbage_collection, module, clock)
 
     def note(phase, info):
-        clock.full_collections += phase == "stop" and info["generation"] == 2
+        if phase == "stop" and info["generation"] == 2:
+            clock.full_collections += 1
+            clock.garbage = 0
 
     thresholds, callbacks = gc.get_threshold(), gc.callbacks[:]
     gc.callbacks[:] = [note]
@@ -93,6 +96,16 @@ def test_growing_memory_brings_long_collections_back(clock, collections_in):
     assert collections_in(11) == 0
     clock.peak *= 1.3
     assert [collections_in(1), collections_in(21)] == [1, 2]
+
+
+def test_memory_levels_off_if_requests_do_leave_cycles(clock, collections_in):
+    peaks = []
+    for _ in range(300):
+        clock.garbage += 100_000
+        clock.peak = max(clock.peak, clock.objects + clock.garbage)
+        collections_in(1)
+        peaks.append(clock.peak)
+    assert peaks[-1] == peaks[30]
 
 
 async def test_many_clients_keep_the_young_generations_empty(clock):
