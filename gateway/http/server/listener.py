@@ -69,9 +69,14 @@ class Listener:
 
     async def start(self, host: str, port: int, *, send_timeout: float = 60, shared: bool = False) -> None:
         await self._runner.setup()
+        # Accepted sockets inherit these. Only the kernel can tell a stalled reader from a slow one under TLS.
+        options = {"TCP_USER_TIMEOUT": int(send_timeout * 1000), "TCP_NOTSENT_LOWAT": _UNSENT_BYTES}
+        if self._tls:
+            # The loop accepts one connection in each turn. If that waits for the client's hello, it also makes one
+            # handshake in each, where a batch job's thousands would take seconds of a single turn.
+            options["TCP_DEFER_ACCEPT"] = int(self._connections.limits.header_timeout)
         for sock in bind(host, port, shared=shared):
-            # Accepted sockets inherit these. Only the kernel can tell a stalled reader from a slow one under TLS.
-            for name, value in (("TCP_USER_TIMEOUT", int(send_timeout * 1000)), ("TCP_NOTSENT_LOWAT", _UNSENT_BYTES)):
+            for name, value in options.items():
                 with contextlib.suppress(AttributeError, OSError):
                     sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
             try:
