@@ -170,7 +170,7 @@ async def build(
         request_store = stores.open_request_store(settings, state)
         _record_requests(engine, request_store, metrics, stack)
         inference = Inference(engine, catalog, access, settings.max_body_bytes, shedder, fair_shares)
-        connections.senders.share_for = inference.share_for
+        connections.senders.tenants_share = inference.share_for
         if settings.store_responses and cipher.can_encrypt:
             caps = BlobCaps(int(settings.stored_responses_bytes), int(settings.stored_responses_bytes_per_tenant))
             blobs = await stores.open_blobs(settings, state, "stored_responses", caps, metrics, stack)

@@ -96,6 +96,10 @@ class ServerProtocol(web.RequestHandler):
 
     __slots__ = ()
 
+    def connection_lost(self, error: BaseException | None) -> None:
+        super().connection_lost(error)
+        self._messages.clear()  # the bodies of pipelined requests lead back here, and that cycle would keep them
+
     @property
     def current_request(self) -> web.BaseRequest | None:
         return self._current_request
@@ -107,6 +111,11 @@ class ServerProtocol(web.RequestHandler):
     @property
     def awaits_request(self) -> bool:
         return self._waiter is not None and not self._waiter.done()
+
+    @property
+    def newest_body(self) -> aiohttp.StreamReader | None:
+        """That of the last request that has been parsed, if it has yet to be given to a handler."""
+        return self._messages[-1][1] if self._messages else None
 
     @property
     def reading_paused(self) -> bool:

@@ -89,6 +89,8 @@ class Connection(SlicedInput):
         if phase == "closing":
             if not self._is_sending():  # TLS would wait for a farewell, which a pooled client does not send
                 self._wire.abort()
+        elif self.has_unfed_input:  # it waits for its tenant's turn, which is not the client's doing
+            return
         elif phase == "body":
             if waited >= limits.body_timeout and (request := self.current_request) is not None:
                 self._group.dropped["body"] += 1
@@ -98,7 +100,7 @@ class Connection(SlicedInput):
         elif phase in ("new", "head") and waited >= limits.header_timeout:
             self._drop("header")
         elif phase in ("new", "idle") and self._group.closing and waited >= QUIET_SECONDS:
-            has_unread_request = self.has_unfed_input or self._queued(termios.FIONREAD) > 0
+            has_unread_request = self._queued(termios.FIONREAD) > 0
             if not has_unread_request:
                 self.force_close()
 

@@ -8,6 +8,8 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from aiohttp import StreamReader
+
 from gateway import background
 from gateway.engine.fair_share import Share
 from gateway.http.aiohttp_internals import ServerProtocol
@@ -17,6 +19,7 @@ _SLICE = 4 << 10
 _STINT = 0.0003  # seconds; slices of ordinary text take so little that a whole read fits in one
 _MANY_LINES = 128
 _CROWD = 16  # reads and hang-ups; a turn takes up to twice as many before the rest are queued
+_OPERATORS_PATHS = (b"/healthz", b"/readyz", b"/metrics", b"/admin/")
 
 
 def has_many_lines(data: bytes) -> bool:
@@ -29,9 +32,16 @@ class Senders:
     """What a listener's connections have in common: how busy they are, and how to tell whose a request is."""
 
     def __init__(self) -> None:
-        self.share_for: Callable[[bytes], Share | None] = lambda head: None
+        self.tenants_share: Callable[[bytes], Share | None] = lambda head: None
         self.strangers = Share.for_strangers()
+        self._operators = Share.for_strangers()  # apart, or a probe would wait behind a job whose key was revoked
         self._events = 0
+
+    def share_for(self, data: bytes) -> Share:
+        """Whose turn a request that begins with `data` waits for."""
+        if share := self.tenants_share(data):
+            return share
+        return self._operators if data.startswith(_OPERATORS_PATHS, data.find(b" ", 0, 8) + 1) else self.strangers
 
     def is_crowded(self) -> bool:
         """Count one more event in this turn of the loop."""
@@ -47,18 +57,20 @@ class Senders:
 class SlicedInput(ServerProtocol):
     """At most two reads wait here. Then nothing more is read."""
 
-    __slots__ = ("_is_feeding", "_unfed", "is_socket", "senders", "share")
+    __slots__ = ("_body", "_is_feeding", "_unfed", "is_socket", "senders", "share")
 
     senders: Senders
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._unfed, self._is_feeding = bytearray(), False
+        self._body: StreamReader | None = None  # the last that the parser has begun
         self.is_socket = False
         self.share: Share | None = None  # of the request in hand, once that is known
         super().connection_made(transport)
 
     def connection_lost(self, error: BaseException | None) -> None:
         self._unfed.clear()
+        self._body = None  # it leads back here
         if self.senders.is_crowded():  # ahead of the tenant's other work, some of which it may cancel
             (self.share or self.senders.strangers).queue(super().connection_lost, error, is_urgent=True)
         else:
@@ -70,6 +82,7 @@ class SlicedInput(ServerProtocol):
 
     def feed(self, data: bytes) -> None:
         super().data_received(data)
+        self._body = self.newest_body or self._body
 
     def data_received(self, data: bytes) -> None:
         if not data:  # aiohttp's own call, to go on with what it has
@@ -77,8 +90,9 @@ class SlicedInput(ServerProtocol):
             return
         is_costly = len(data) > _SHORT and (self.is_socket or has_many_lines(data))
         is_crowded = self.senders.is_crowded()
-        if self.awaits_request and not self._unfed:
-            self.share = (self.senders.share_for(data) or self.senders.strangers) if is_costly or is_crowded else None
+        # A proxy may send another tenant's request as soon as it has a reply, which is before aiohttp awaits one.
+        if not (self._unfed or self.is_socket) and (self._body is None or self._body.is_eof()):
+            self.share = self.senders.share_for(data) if is_costly or is_crowded else None
         if is_costly or self._unfed:
             self.stop_reading()
             self._unfed += data
@@ -86,7 +100,7 @@ class SlicedInput(ServerProtocol):
         elif is_crowded and self.share:  # a task for each would cost almost as much as it put off
             self._unfed += data
             self._is_feeding = True
-            self.share.queue(self._feed_first_read, len(data))
+            self.share.queue(self._feed_queued_read, len(data))
         else:
             self.feed(data)
 
@@ -95,7 +109,7 @@ class SlicedInput(ServerProtocol):
             self._start_feeding()
         return not self._unfed
 
-    def _feed_first_read(self, length: int) -> None:
+    def _feed_queued_read(self, length: int) -> None:
         self._is_feeding = False
         self._feed_slice(length)
         if self._unfed:

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import gc
 import random
 from collections import Counter
 from types import SimpleNamespace
@@ -91,7 +92,7 @@ async def crowd():
         return web.Response(text=f"<{digest(body)}>")
 
     shares, group = FairShares(1000, 1 << 30, Counter()), Connections(ClientLimits())
-    group.senders.share_for = lambda data: shares.idle(data.split()[1][1:].decode(), is_alone=False)
+    group.senders.tenants_share = lambda data: shares.idle(data.split()[1][1:].decode(), is_alone=False)
     server, loop = web.Server(answer, handler_cancellation=True), asyncio.get_running_loop()
     crowd = SimpleNamespace(begun=[], ended=[], connections=[], clients=[], may_answer=asyncio.Event(), group=group)
     async with await loop.create_server(
@@ -123,6 +124,44 @@ async def test_a_volley_of_requests_waits_behind_its_own_tenants_and_all_are_ans
         assert digest(b"a").encode() in await reader.readuntil(b">")
 
 
+async def test_a_request_does_not_wait_behind_the_tenant_that_last_used_its_connection(crowd):
+    """As a proxy's does, when it comes before the last one's handler has quite ended."""
+    *others, shared = crowd.connections
+    shared.data_received(post(b"noisy"))
+    await eventually(lambda: crowd.begun)
+    for connection in others:
+        connection.data_received(post(b"noisy"))
+    shared.data_received(post(b"quiet"))
+    crowd.may_answer.set()
+    await eventually(lambda: len(crowd.ended) == 201)
+    assert crowd.begun.index("quiet") < 100
+
+
+@pytest.mark.parametrize("path", ["readyz", "admin/v1/load"])
+async def test_an_operator_does_not_wait_behind_callers_with_no_valid_key(crowd, path):
+    crowd.group.senders.tenants_share = lambda data: None
+    crowd.may_answer.set()
+    for connection in crowd.connections:
+        connection.data_received(post(path.encode() if connection is crowd.connections[-1] else b"v1/responses"))
+    await eventually(lambda: len(crowd.ended) == 200)
+    assert crowd.begun.index(path) < 100
+
+
+@pytest.mark.parametrize("sent_before", [0, len(post(b"noisy")) - 1], ids=["head", "body"])
+async def test_input_that_waits_in_a_crowd_is_not_timed_out(crowd, sent_before):
+    crowd.may_answer.set()
+    for connection in crowd.connections:
+        connection.data_received(post(b"noisy")[:sent_before])
+    await eventually(lambda: not sent_before or len(crowd.begun) == 200)
+    for connection in crowd.connections:
+        connection.data_received(post(b"noisy")[sent_before:])
+    for now in (0, 999):
+        for connection in crowd.connections:
+            connection.sweep(now)
+    assert crowd.group.dropped.total() == 0
+    await eventually(lambda: len(crowd.ended) == 200)
+
+
 async def test_hang_ups_in_a_crowd_cancel_their_requests_in_turn(crowd):
     for _, writer in crowd.clients:
         writer.write(post(b"quiet" if writer is crowd.clients[-1][1] else b"noisy"))
@@ -151,3 +190,13 @@ async def test_a_drain_does_not_take_a_connection_with_a_waiting_request_for_idl
         for connection in crowd.connections:
             connection.sweep(now)
     await eventually(lambda: len(crowd.ended) == 200)
+
+
+async def test_a_lost_connection_makes_no_cycle_with_a_pipelined_request(crowd):
+    connection = crowd.connections[0]
+    connection.data_received(post(b"noisy") * 2)
+    await eventually(lambda: crowd.begun)
+    body = connection.newest_body
+    connection.abort()
+    await eventually(lambda: crowd.ended)
+    assert not [holder for holder in gc.get_referrers(body) if holder is connection or type(holder) is tuple]
