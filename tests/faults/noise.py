@@ -1,17 +1,20 @@
-"""The costliest traffic that we know of: `noise.py PORT KIND...` sends some kinds, and prints each reply's status."""
+"""The costliest traffic that we know of: `noise.py URL KIND...` sends some kinds, and prints each reply's status."""
 
 import asyncio
 import base64
 import contextlib
+import functools
 import gzip
 import io
 import json
+import ssl
 import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
 import uvloop
 from aiohttp import ClientSession
+from yarl import URL
 
 from tests.faults.upstream import allow_many_sockets
 
@@ -267,6 +270,7 @@ KINDS = {
     "dense tools for a stream to repeat": Noise(32, {200}, lambda: repeated_tools(75_000), route="responses"),
     "listing models": Noise(500, {200}, lambda: b"", route="models", method="GET"),
     "a revoked key": Noise(500, {401}, conversation, key="revoked"),
+    "a new connection for each request": Noise(2000, {200}, conversation, header="connection: close"),
     "volleys on many connections": Noise(3000, {200}, conversation, in_step="send"),
     "the same, with a revoked key": Noise(3000, {401}, conversation, key="revoked", in_step="send"),
     "many clients that leave at once": asking(3000, b"unfinished", stream=True)._replace(in_step="leave"),
@@ -295,6 +299,18 @@ KINDS = {
 MIXED = ("tiny requests", "60 KB of short turns", "the most messages", "the most fields", "the most wide text")
 
 
+@functools.cache
+def trusting_anyone():
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def connect(url, **options):
+    tls = trusting_anyone() if url.scheme == "https" else None
+    return asyncio.open_connection(url.host, url.port, ssl=tls, **options)
+
+
 async def discard_reply(reader, head):
     left, tail = int(head.partition(b"content-length: ")[2].partition(b"\r")[0] or -1), b""
     while left and not tail.endswith(b"\r\n0\r\n\r\n"):
@@ -303,9 +319,9 @@ async def discard_reply(reader, head):
         left, tail = left - len(piece), tail[-8:] + piece[-8:]
 
 
-async def keep_sending(port, head, body, noise, everyone):
+async def keep_sending(url, head, body, noise, everyone):
     while True:
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        reader, writer = await connect(url)
         with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
             while True:
                 if noise.in_step == "send":
@@ -320,11 +336,11 @@ async def keep_sending(port, head, body, noise, everyone):
                     break
 
 
-async def keep_sending_frames(port, key, frames):
+async def keep_sending_frames(url, key, frames):
     handshake = ("GET /v1/responses HTTP/1.1", "host: localhost", f"x-api-key: {key}", "connection: upgrade")
     handshake += ("upgrade: websocket", "sec-websocket-version: 13", f"sec-websocket-key: {'A' * 22}==", "\r\n")
     while True:
-        reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=64 * MB)
+        reader, writer = await connect(url, limit=64 * MB)
         with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
             writer.write("\r\n".join(handshake).encode())
             await reader.readuntil(b"\r\n\r\n")
@@ -341,31 +357,31 @@ def in_chunks(body, size):
     return b"".join(b"%x\r\n%b\r\n" % (len(piece), piece) for piece in [*pieces, b""])
 
 
-async def store(noise, port):
-    url, body = f"http://127.0.0.1:{port}/v1/responses", io.BytesIO(noise.history())
+async def store(noise, url):
+    url, body = url / "v1/responses", io.BytesIO(noise.history())
     async with ClientSession() as session, session.post(url, data=body, headers={"x-api-key": noise.key}) as reply:
         return json.loads(await reply.read())["id"]
 
 
-async def senders(noise, port):
-    id = await store(noise, port) if noise.history else None
+async def senders(noise, url):
+    id = await store(noise, url) if noise.history else None
     body = noise.body(id.encode()) if id else noise.body()
     if noise.is_socket:
-        return [keep_sending_frames(port, noise.key, body) for _ in range(noise.connections)]
+        return [keep_sending_frames(url, noise.key, body) for _ in range(noise.connections)]
     route = noise.route.format(id=id)
     lines = (f"{noise.method} /v1/{route} HTTP/1.1", "host: localhost", f"x-api-key: {noise.key}", noise.header)
     framing = "transfer-encoding: chunked" if noise.chunk else f"content-length: {len(body) + noise.withheld}"
     head, body = "\r\n".join((*lines, framing, "\r\n")).encode(), in_chunks(body, noise.chunk) if noise.chunk else body
     everyone = asyncio.Barrier(noise.connections)
-    return [keep_sending(port, head, body, noise, everyone) for _ in range(noise.connections)]
+    return [keep_sending(url, head, body, noise, everyone) for _ in range(noise.connections)]
 
 
-async def make(kinds, port):
-    sending = [sender for kind in kinds for sender in await senders(KINDS[kind], port)]
+async def make(kinds, url):
+    sending = [sender for kind in kinds for sender in await senders(KINDS[kind], url)]
     print("sending")
     await asyncio.gather(*sending)
 
 
 if __name__ == "__main__":
     allow_many_sockets()
-    uvloop.run(make(sys.argv[2:], int(sys.argv[1])))
+    uvloop.run(make(sys.argv[2:], URL(sys.argv[1])))

@@ -13,7 +13,9 @@ import pytest
 
 from tests.faults.noise import KINDS, MIXED, conversation
 from tests.faults.rig import LONG, client
+from tests.support.gateways import Gateway, Metrics
 from tests.support.processes import Process, eventually, free_port
+from tests.support.redis_topologies import certificate
 
 MOST_CPU = 0.25
 SECONDS = 10 if LONG else 1.5
@@ -22,15 +24,18 @@ BRIEF_KINDS = (  # one for each defence, since all of them take minutes
     *("30 MB of empty objects", "a form of 60 MB", "listing many items", "unfinished uploads", "chunks of one byte"),
     *("listing models", "a revoked key", "streams of partial images", "refusals that quote the request"),
 )
+TLS_KINDS = ("a new connection for each request", "volleys on many connections", "60 MB of text", "many streams")
+ENV = {"WARMGATE_SECRET_KEY": "a dummy key, so that responses are stored"}
+ENV |= {"WARMGATE_MAX_LOOP_LAG": 1} if LONG else {}  # the default, for which the machine must be idle
 QUIET_BODIES = {"small": conversation(), "1.5 MB": conversation(text=b"Some words, and more. " * 68_000)}
 
 
-def run(module, directory, port, *kinds):
-    return Process([sys.executable, "-u", "-m", f"tests.faults.{module}", port, *kinds], directory).start()
+def run(module, directory, *arguments):
+    return Process([sys.executable, "-u", "-m", f"tests.faults.{module}", *arguments], directory).start()
 
 
 @pytest.fixture(scope="module")
-def gateway(module_gateways, tmp_path_factory):
+def catalog(tmp_path_factory):
     """Each tenant has an upstream of its own, since it is the gateway that is on trial."""
     ports = {"quiet": free_port(), "noisy": free_port()}
     sinks = [run("noisy_upstream", tmp_path_factory.mktemp("sink"), port) for port in ports.values()]
@@ -72,16 +77,42 @@ def gateway(module_gateways, tmp_path_factory):
     try:
         for sink in sinks:
             sink.wait_for(lambda sink=sink: "Running on" in sink.stdout(), "the upstream to listen")
-        env = {"WARMGATE_SECRET_KEY": "a dummy key, so that responses are stored"}
-        env |= {"WARMGATE_MAX_LOOP_LAG": 1} if LONG else {}  # the default, for which the machine must be idle
-        yield module_gateways.replicas(1, catalog, env=env)[0]
+        yield catalog
     finally:
         for sink in sinks:
             sink.kill()
 
 
+@pytest.fixture(scope="module")
+def gateway(catalog, module_gateways):
+    return module_gateways(catalog, env=ENV)
+
+
+@pytest.fixture(scope="module")
+def tls_gateway(catalog, tmp_path_factory, redis_url):
+    directory, env = tmp_path_factory.mktemp("tls"), ENV | {"WARMGATE_REDIS_URL": redis_url}
+    gateway = Gateway(directory, catalog, flags=["--tls-cert", certificate(directory)], env=env).start(wait=False)
+    try:
+        gateway.wait_for(lambda: "is serving at" in gateway.stdout(), "its port")
+        gateway.url = f"https://127.0.0.1:{gateway.port}"
+        yield gateway
+    finally:
+        gateway.kill()
+    assert "Traceback" not in gateway.logs()
+
+
 @pytest.mark.parametrize("kind", [*KINDS, "several at once"] if LONG else BRIEF_KINDS)
 async def test_a_quiet_tenant_is_served_beside_a_noisy_one(gateway, kind, tmp_path):
+    await serve_beside(gateway, kind, tmp_path)
+
+
+@pytest.mark.skipif(not LONG, reason="only its waits differ from those over plain HTTP")
+@pytest.mark.parametrize("kind", TLS_KINDS)
+async def test_the_same_over_tls(tls_gateway, kind, tmp_path):
+    await serve_beside(tls_gateway, kind, tmp_path)
+
+
+async def serve_beside(gateway, kind, directory):
     process, waits = psutil.Process(gateway.pid), collections.defaultdict(list)
     kinds = [kind] if kind in KINDS else MIXED
     expected = set().union(*(KINDS[one].statuses for one in kinds))
@@ -100,13 +131,13 @@ async def test_a_quiet_tenant_is_served_beside_a_noisy_one(gateway, kind, tmp_pa
         async def ask(name):
             before = sum(process.cpu_times()[:2])
             url, body = f"{gateway.url}/v1/messages", QUIET_BODIES[name]
-            async with session.post(url, data=body, headers={"x-api-key": "quiet"}) as reply:
+            async with session.post(url, data=body, headers={"x-api-key": "quiet"}, ssl=False) as reply:
                 assert reply.status == 200, await reply.text()
                 await reply.read()
             waits[name].append(sum(process.cpu_times()[:2]) - before)
 
         await ask("small")  # it stays connected: until a request is read, no connection is known to be a tenant's
-        noise = run("noise", tmp_path, gateway.port, *kinds)
+        noise = run("noise", directory, gateway.url, *kinds)
         try:
             await eventually(noise.stdout, "the noise to begin")
             ends = time.monotonic() + SECONDS * len(kinds)
@@ -119,10 +150,13 @@ async def test_a_quiet_tenant_is_served_beside_a_noisy_one(gateway, kind, tmp_pa
             noise.kill()
 
     async def has_let_go():
-        return (await gateway.metrics()).sum("warmgate_inflight_bytes") == 0
+        return (
+            Metrics((await gateway.admin("GET", "/metrics", ssl=False)).body.decode()).sum("warmgate_inflight_bytes")
+            == 0
+        )
 
     await eventually(has_let_go)
     longest = {name: round(max(seconds), 2) for name, seconds in waits.items()}
-    print(f"{kind}: {dict(statuses())}; longest of {len(waits['small'])} waits: {longest}")
+    print(f"{kind}, at {gateway.url}: {dict(statuses())}; longest of {len(waits['small'])} waits: {longest}")
     assert statuses().keys() - {503} <= expected
     assert max(longest.values()) <= MOST_CPU or not LONG  # on a shared machine, the client itself may be kept waiting
