@@ -5,6 +5,7 @@ import base64
 import contextlib
 import json
 import signal
+import socket
 import ssl
 
 import aiohttp
@@ -70,6 +71,17 @@ async def serving(directory, catalog, pem=None, env=None):
     finally:
         status = await asyncio.to_thread(gateway.stop)
     assert status == 0 and '"where"' not in gateway.logs(), gateway.logs()
+
+
+async def test_failed_and_unfinished_handshakes_stop_neither_serving_nor_a_shutdown(tmp_path, lone):
+    with contextlib.ExitStack() as stack:
+        async with serving(tmp_path, lone.catalog(), certificate(tmp_path)) as gateway:
+            for sent, stays in [(b"GET / HTTP/1.1\r\n\r\n", True), (b"", False), (b"\x16\x03", False), (b"\x16", True)]:
+                wire = stack.enter_context(socket.create_connection(("127.0.0.1", gateway.port)))
+                wire.sendall(sent)
+                if not stays:
+                    wire.close()
+            assert (await gateway.get("/healthz", ssl=False)).status == 200
 
 
 @pytest.mark.parametrize("way", ["plain", "tls", "http/1.0"])
