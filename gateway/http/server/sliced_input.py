@@ -68,6 +68,14 @@ class SlicedInput(ServerProtocol):
         self.share: Share | None = None  # of the request in hand, once that is known
         super().connection_made(transport)
 
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """Whether the socket stays open for now. To close it takes the kernel far longer than to queue that."""
+        if not (self.transport and self.transport.can_write_eof() and self.senders.is_crowded()):  # TLS cannot
+            return False
+        self._unfed.clear()
+        (self.share or self.senders.strangers).queue(self.transport.close, is_urgent=True)
+        return True
+
     def connection_lost(self, error: BaseException | None) -> None:
         self._unfed.clear()
         self._body = None  # it leads back here

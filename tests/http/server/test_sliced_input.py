@@ -162,13 +162,17 @@ async def test_input_that_waits_in_a_crowd_is_not_timed_out(crowd, sent_before):
     await eventually(lambda: len(crowd.ended) == 200)
 
 
-async def test_hang_ups_in_a_crowd_cancel_their_requests_in_turn(crowd):
+@pytest.mark.parametrize("how", ["closed", "reset"])
+async def test_hang_ups_in_a_crowd_cancel_their_requests_in_turn(crowd, how):
     for _, writer in crowd.clients:
         writer.write(post(b"quiet" if writer is crowd.clients[-1][1] else b"noisy"))
     await eventually(lambda: len(crowd.begun) == 200)
     for connection in crowd.connections:
-        connection.abort()
-    await eventually(lambda: len(crowd.ended) == 200)
+        if how == "reset":
+            connection.abort()
+        elif not connection.eof_received():
+            connection.transport.close()  # as the event loop does
+    await eventually(lambda: len(crowd.ended) == 200 and not crowd.group.open)
     assert crowd.ended.index("quiet") < 100
 
 
