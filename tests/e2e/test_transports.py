@@ -86,12 +86,14 @@ async def test_failed_and_unfinished_handshakes_stop_neither_serving_nor_a_shutd
 
 @pytest.mark.parametrize("way", ["plain", "tls", "http/1.0"])
 async def test_a_slow_reader_holds_the_upstream_back_and_loses_nothing(tmp_path, lone, way):
-    count, sent = 4000, [0]  # 64 MB
+    most, sent, is_enough = 16_000, [0], False  # 256 MB; the kernel may hold 36 MB on each of three connections
 
     def flood(turn):
         yield OPENING
-        for sent[0] in range(count):
+        for sent[0] in range(most):
             yield chunk({"content": f"{sent[0]:016}" * 1000})
+            if is_enough:
+                break
         yield chunk(finish="stop") + DONE
 
     async def has_stalled():
@@ -115,10 +117,11 @@ async def test_a_slow_reader_holds_the_upstream_back_and_loses_nothing(tmp_path,
             for _ in range(2):
                 body += await response.content.readexactly(2 << 20)
                 await eventually(has_stalled)
-                assert sent[0] < count * 3 // 4  # the kernel's buffers hold some
+                assert sent[0] < most - 1
                 assert memory().rss - before < 16 << 20
+            is_enough = True
             body += await response.read()
-        assert Reply(200, response.headers, body).text == "".join(f"{n:016}" * 1000 for n in range(count))
+        assert Reply(200, response.headers, body).text == "".join(f"{n:016}" * 1000 for n in range(sent[0] + 1))
         for _ in range(2):  # both connections are fit for another request
             async with http.post(gateway.url + CHAT, **options) as response:
                 assert Reply(200, response.headers, await response.read()).text == ANSWER
