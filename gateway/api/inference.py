@@ -67,7 +67,7 @@ class Inference:
             caller = self._access.authenticate(read_request.keys_in_head(data))
         except GatewayError:
             return None
-        return self._shares.idle(caller.tenant.id, is_alone=len(self._catalog.snapshot.tenants) < 2)
+        return self._shares.idle(caller.tenant.id, is_alone=self._catalog.snapshot.has_lone_tenant)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         arrival = self.arrive(request)
@@ -99,7 +99,7 @@ class Inference:
             caller = await self._access.reconsider(headers)
         arrival.tenant, arrival.key, arrival.member = caller.tenant.name, caller.key_id, caller.member_id
         snapshot = self._catalog.snapshot
-        share = arrival.share = self._shares.join(caller.tenant.id, is_alone=len(snapshot.tenants) < 2)
+        share = arrival.share = self._shares.join(caller.tenant.id, is_alone=snapshot.has_lone_tenant)
         if surface is None:
             return Ending(await self._models.describe(caller, listed or "", sink.surface, share))
 

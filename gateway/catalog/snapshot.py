@@ -204,6 +204,11 @@ class Snapshot:
     price_list: PriceList
     withheld: tuple[str, ...] = ()  # the names and aliases of models that have guards, and could not be loaded
 
+    @property
+    def has_lone_tenant(self) -> bool:
+        """Or none. Then nothing need be shared between tenants."""
+        return len(self.tenants) < 2
+
     def model(self, asked: str) -> Model | None:
         return self.models.get(asked) or next(
             (model for model in self.patterns if model.pattern and asked in model.pattern), None

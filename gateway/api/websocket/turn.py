@@ -43,10 +43,10 @@ class SocketServices:
     tracer: Tracer | None
 
     def join(self, tenant: str) -> Share:
-        return self.shares.join(tenant, is_alone=len(self.catalog.snapshot.tenants) < 2)
+        return self.shares.join(tenant, is_alone=self.catalog.snapshot.has_lone_tenant)
 
     def idle_share(self, tenant: str) -> Share:
-        return self.shares.idle(tenant, is_alone=len(self.catalog.snapshot.tenants) < 2)
+        return self.shares.idle(tenant, is_alone=self.catalog.snapshot.has_lone_tenant)
 
 
 class Envelope(msgspec.Struct):

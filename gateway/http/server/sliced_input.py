@@ -73,20 +73,24 @@ class SlicedInput(ServerProtocol):
         if not (self.transport and self.transport.can_write_eof() and self.senders.is_crowded()):  # TLS cannot
             return False
         self._unfed.clear()
-        (self.share or self.senders.strangers).queue(self.transport.close, is_urgent=True)
+        self._share_to_charge.queue(self.transport.close, is_urgent=True)
         return True
 
     def connection_lost(self, error: BaseException | None) -> None:
         self._unfed.clear()
         self._body = None  # it leads back here
         if self.senders.is_crowded():  # ahead of the tenant's other work, some of which it may cancel
-            (self.share or self.senders.strangers).queue(super().connection_lost, error, is_urgent=True)
+            self._share_to_charge.queue(super().connection_lost, error, is_urgent=True)
         else:
             super().connection_lost(error)
 
     @property
     def has_unfed_input(self) -> bool:
         return bool(self._unfed)
+
+    @property
+    def _share_to_charge(self) -> Share:
+        return self.share or self.senders.strangers
 
     def feed(self, data: bytes) -> None:
         super().data_received(data)
@@ -135,7 +139,7 @@ class SlicedInput(ServerProtocol):
             if self.is_socket and self.share:  # as `read_body` does for a body
                 await self.share.pace_reading(len(self._unfed))
             while self._unfed and self.transport and not self.is_full:
-                await (self.share or self.senders.strangers).run_on(0, self._feed_for_a_stint)
+                await self._share_to_charge.run_on(0, self._feed_for_a_stint)
         finally:
             self._is_feeding = False
         if self.transport and not self.is_full:
